@@ -1,0 +1,1 @@
+"""Landscapes, intervals, verdicts and the missing term, as plain data."""

@@ -1,0 +1,1 @@
+"""Files and frames as a `Dataset`; its splits and windows."""

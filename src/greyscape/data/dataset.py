@@ -1,0 +1,53 @@
+"""The data of a study, as plain arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Float, Int
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows sorted by series, then time. Replicates are rows at the same time.
+
+    With states, the first row of each series is where `[initial]` applies, and a row may hold only an
+    input or a dose. In a regression the rows are independent, and keep the file's order within a series.
+    """
+
+    labels: tuple[str, ...]
+    offsets: Int[np.ndarray, " series+1"]
+    """Series `s` is the rows `offsets[s]:offsets[s + 1]`."""
+    time: Float[np.ndarray, " rows"]
+    """Since the series' first row; zero in a regression with no time column."""
+    origin: Float[np.ndarray, " series"]
+    """The formulas' `t` is `origin + time`."""
+    measured: Float[np.ndarray, "rows measured *grid"]
+    """NaN where nothing was measured, or `where` removed it."""
+    sd: Float[np.ndarray, "rows measured"]
+    """The known noise level; 1 for a name that has none."""
+    inputs: Float[np.ndarray, "rows inputs *grid"]
+    """Finite, with gaps bridged. Of rows at the same time, the last holds what follows."""
+    jumps: Float[np.ndarray, "rows states"]
+    """Added to the states after the row's measurement. Of rows at the same time, only the last has any."""
+    source: Int[np.ndarray, " rows"]
+    """The row's place among all rows read, from 0; -1 for a row that `start` added."""
+    extras: dict[str, Float[np.ndarray, "rows *grid"]] = field(default_factory=dict)
+    """The columns that `[initial]` formulas use."""
+    groups: dict[str, tuple[tuple[str, ...], Int[np.ndarray, " rows"]]] = field(default_factory=dict)
+    """For each `per` in use: the groups' labels, and each row's group."""
+    stamps: tuple[str, ...] = ()
+    """Where time is dates: each series' first row in ISO 8601."""
+    sha256: str = ""
+    notes: tuple[str, ...] = ()
+    """What reading did, such as how many missing cells it skipped."""
+
+    @property
+    def series(self) -> Int[np.ndarray, " rows"]:
+        """Each row's series."""
+        return np.repeat(np.arange(len(self.labels)), np.diff(self.offsets))
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return self.measured.shape[2:]

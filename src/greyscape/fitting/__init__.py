@@ -1,0 +1,1 @@
+"""The one way to fit, its two optimisers, and the adaptations of the correction."""

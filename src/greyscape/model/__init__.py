@@ -1,0 +1,1 @@
+"""Equations as JAX functions: theory, networks, grid operators, integration and terms."""

@@ -1,0 +1,102 @@
+"""A study's equations once every name has its role."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from greyscape.study.expressions import Expr
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A fitted parameter. Its range is both its prior and its bounds."""
+
+    name: str
+    low: float
+    high: float
+    log: bool = False
+    periodic: bool = False
+    per: str | None = None
+    """A key of `Dataset.groups`, or "window"."""
+    unit: str | None = None
+    tolerance: float | None = None
+
+
+@dataclass(frozen=True)
+class Net:
+    """One occurrence of `net(...)`."""
+
+    sees: tuple[Expr, ...]
+    """The listed arguments; for a bare `net()`, every state and input in the equations."""
+    bare: bool
+    reach: int
+    """How many neighbours along each axis it sees: 0 off a grid."""
+    home: str
+    """The state or defined name in whose equation it stands."""
+
+
+@dataclass(frozen=True)
+class Initial:
+    """How a state starts."""
+
+    kind: Literal["estimated", "measured", "formula"] = "estimated"
+    formula: Expr | None = None
+    """Of parameters, constants and `Dataset.extras` at the first row; a number is a formula too."""
+    low: float = float("-inf")
+    high: float = float("inf")
+
+
+@dataclass(frozen=True)
+class Grid:
+    spacing: tuple[float, ...]
+    order: int = 2
+    periodic: bool = False
+
+
+@dataclass(frozen=True)
+class Equations:
+    """All that a compiled program depends on: no range, no constant's value and no data. Hashable."""
+
+    states: tuple[str, ...]
+    rates: tuple[Expr, ...]
+    """The right-hand side of each state."""
+    definitions: tuple[tuple[str, Expr], ...]
+    """Every defined name, each after those that it uses."""
+    measured: tuple[str, ...]
+    """The states and defined names that have a column, in the order of `Dataset.measured`."""
+    inputs: tuple[str, ...]
+    """In the order of `Dataset.inputs`."""
+    linear: tuple[bool, ...]
+    """For each input: interpolated linearly between rows, or else held."""
+    parameters: tuple[str, ...]
+    constants: tuple[str, ...]
+    nets: tuple[Net, ...]
+    carriers: tuple[str, ...]
+    """The states, or else the measured formulas, that get `+ net()` when no net is written."""
+    fixed: tuple[str, ...]
+    """The states that are measured, or fixed by measurements through equations with no net or parameter."""
+    grid: Grid | None = None
+
+
+@dataclass(frozen=True)
+class System:
+    """The equations, with the values and settings that belong to their names."""
+
+    equations: Equations
+    parameters: tuple[Parameter, ...]
+    constants: tuple[float, ...]
+    initial: tuple[Initial, ...]
+    """One for each state."""
+    noise: tuple[Literal["level", "log", "known"], ...]
+    """One for each measured name; "known" reads `Dataset.sd`."""
+    derived: tuple[str, ...]
+    """The defined names that depend on parameters and constants alone."""
+    regularizers: tuple[tuple[str, str, Expr], ...]
+    """The name, text and tree of each landscape to draw, `norm` and `corr` first."""
+    lines: tuple[str, ...]
+    """The equations as fitted, added nets included."""
+    roles: tuple[tuple[str, str, str | None], ...]
+    """Each name, its role in words, and its column."""
+    notes: tuple[str, ...] = ()
+    """What the user should know, such as a net that breaks a conserved sum."""
