@@ -1,0 +1,1 @@
+"""How often greyscape's verdicts, intervals and named terms are right, on systems with a known truth."""
