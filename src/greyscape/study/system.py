@@ -100,3 +100,5 @@ class System:
     """Each name, its role in words, and its column."""
     notes: tuple[str, ...] = ()
     """What the user should know, such as a net that breaks a conserved sum."""
+    links: tuple[tuple[str, str], ...] = ()
+    """Each name that has a column, with that column: `link(study, dict(links))` rebuilds the system."""

@@ -1,0 +1,211 @@
+"""From `Rows` to a `Dataset`: order, replicates, gaps in inputs, doses, and where each series starts."""
+
+from __future__ import annotations
+
+import numpy as np
+from jaxtyping import Float
+
+from greyscape.data.dataset import Dataset
+from greyscape.data.dates import MICROSECONDS, stamp
+from greyscape.data.ordering import (
+    SERIES,
+    SOURCE,
+    TIME,
+    Columns,
+    bridged,
+    in_time_order,
+    merged,
+    moments,
+    present,
+    take,
+    with_starts,
+)
+from greyscape.data.rows import Rows
+from greyscape.study.errors import StudyError, counted, listed, quoted
+from greyscape.study.initial import initial_columns, initial_formulas
+from greyscape.study.study import Study
+from greyscape.study.system import System
+
+
+def arrange(rows: Rows, study: Study, system: System, training: bool) -> Dataset:
+    """For `training`, the rows and series that tell nothing about the measurements are left out."""
+    equations, notes = system.equations, list(rows.notes)
+    columns = _columns(rows, study, system, notes if training else [])
+    columns = _timed(columns, rows, notes)
+    long_inputs = any(name in rows.owned for name in equations.inputs)
+    if rows.owned and (equations.states or long_inputs):
+        columns = merged(columns)
+    if equations.states:
+        columns = _trajectories(columns, rows, study, system, training, notes)
+    else:
+        columns = _independent(columns, rows, training, notes)
+    if not len(columns[TIME]):
+        raise StudyError(
+            f"{rows.place}: no row has both a measurement and all that it needs.\n"
+            "Check the inputs' columns, and `start`."
+        )
+    return _dataset(columns, rows, study, system, notes)
+
+
+def _columns(rows: Rows, study: Study, system: System, notes: list[str]) -> Columns:
+    count = len(rows.time)
+    columns: Columns = {SERIES: rows.series, TIME: rows.time, SOURCE: np.arange(count)}
+    like = next(iter(rows.values.values()), rows.time)
+    for name in system.equations.measured:
+        values = rows.values[name] if name in rows.values else np.full(like.shape, np.nan, like.dtype)
+        counts = rows.owned.get(name, np.True_) & (np.True_ if rows.kept is None else rows.kept)
+        if missing := int((np.isnan(values) & counts).sum()):
+            verb = "is" if missing == 1 else "are"
+            notes.append(f"{counted(missing, 'measurement')} of `{name}` {verb} missing, and skipped.")
+        if rows.kept is not None:
+            if removed := int((~np.isnan(values) & ~rows.kept).sum()):
+                notes.append(f"`where` leaves out {counted(removed, 'measurement')} of `{name}`.")
+            values = np.where(rows.kept, values, np.nan)
+        columns["measured", name] = values
+        if name in rows.sd:
+            columns["sd", name] = np.where(present(values), rows.sd[name], np.nan)
+    for name, values in rows.jumps.items():
+        if (empty := int(np.isnan(values).sum())) and not rows.owned:
+            notes.append(f"{counted(empty, 'empty cell')} among the jumps of `{name}`: taken as zero.")
+        columns["jump", name] = np.nan_to_num(values)
+    columns |= {("input", name): rows.values[name] for name in system.equations.inputs}
+    columns |= {("extra", name): rows.values[name] for name in initial_columns(study)}
+    return columns | {("group", per): codes for per, (_, codes) in rows.groups.items()}
+
+
+def _informative(columns: Columns, *kinds: str) -> np.ndarray:
+    """The rows that have a value of one of these kinds."""
+    found = np.zeros(len(columns[TIME]), bool)
+    for (kind, _), values in columns.items():
+        if kind in kinds:
+            found |= values != 0 if kind == "jump" else present(values)
+    return found
+
+
+def _timed(columns: Columns, rows: Rows, notes: list[str]) -> Columns:
+    timeless = np.isnan(columns[TIME])
+    if timeless.all():
+        raise StudyError(f"{rows.place}: the time column is empty. Fill it in, or give `step` instead.")
+    if timeless.any():
+        for row in np.flatnonzero(timeless & _informative(columns, "measured", "jump", "input"))[:1]:
+            raise StudyError(f"{rows.at(row)}: the time is missing. Fill it in, or remove the row.")
+        notes.append(f"{counted(int(timeless.sum()), 'row')} with no time and no value: skipped.")
+    return take(columns, ~timeless)
+
+
+def _independent(columns: Columns, rows: Rows, training: bool, notes: list[str]) -> Columns:
+    """The rows of a regression. There is nothing to bridge an input from, so a row without it is lost."""
+    keep = _informative(columns, "measured") if training else np.ones(len(columns[TIME]), bool)
+    for (kind, name), values in columns.items():
+        lacking = keep & np.isnan(values)
+        if kind == "input" and lacking.any():
+            if not training:
+                place = rows.at(columns[SOURCE][lacking.argmax()])
+                raise StudyError(f"{place}: the input `{name}` is missing. Fill it in, or remove the row.")
+            notes.append(f"The input `{name}` is missing in {counted(int(lacking.sum()), 'row')}: skipped.")
+            keep = keep & ~lacking
+    order = np.flatnonzero(keep)
+    return take(columns, order[np.argsort(columns[SERIES][order], kind="stable")])
+
+
+def _trajectories(
+    columns: Columns, rows: Rows, study: Study, system: System, training: bool, notes: list[str]
+) -> Columns:
+    data = study.spec.data
+    if training:
+        columns = take(columns, np.isin(columns[SERIES], columns[SERIES][_informative(columns, "measured")]))
+        if not len(columns[TIME]):
+            return columns
+    start = data.start
+    if start is not None and not training and (columns[TIME] < start).any():
+        if initial_formulas(study):
+            place = rows.at(columns[SOURCE][columns[TIME].argmin()])
+            raise StudyError(f"{place}: this row is before start = {start:g}. Remove it, or change `start`.")
+        start = None
+    columns = in_time_order(columns if start is None else with_starts(columns, start), notes)
+    series, time = columns[SERIES], columns[TIME]
+    for (kind, name), values in list(columns.items()):
+        if kind == "input":
+            gaps = np.isnan(values)[(columns[SOURCE] >= 0)].sum()
+            columns[kind, name] = bridged(values, series, time, linear=name in data.linear)
+            notes += [f"The input `{name}` has {counted(int(gaps), 'gap')}: bridged."] * bool(gaps)
+        elif kind == "extra" and name not in system.equations.measured:
+            columns[kind, name] = bridged(values, series, time, linear=name in data.linear)
+        elif kind == "jump":
+            moment = moments(series, time)
+            last = np.append(np.diff(moment) > 0, True)
+            columns[kind, name] = np.where(last, np.bincount(moment, values)[moment], 0.0)
+    if not training:
+        return columns
+    begin, end = np.full((2, len(rows.labels)), np.nan)
+    measured = _informative(columns, "measured")
+    np.fmin.at(begin, series[measured], time[measured])
+    np.fmax.at(end, series[measured], time[measured])
+    if start is not None:
+        if early := int((time < start).sum()):
+            notes.append(f"{counted(early, 'row')} before `start`: left out.")
+        begin[:] = start
+    elif study.spec.initial:
+        begin[:] = -np.inf
+    inside = (time >= begin[series]) & (time <= end[series])
+    return take(columns, inside & np.isin(series, series[inside & measured]))
+
+
+def _dataset(columns: Columns, rows: Rows, study: Study, system: System, notes: list[str]) -> Dataset:
+    equations, time = system.equations, columns[TIME]
+    used, first = np.unique(columns[SERIES], return_index=True)
+    labels = tuple(rows.labels[index] for index in used)
+    if dropped := sorted(set(range(len(rows.labels))) - set(used.tolist())):
+        names = listed((rows.labels[index] for index in dropped), 5)
+        notes.append(f"{counted(len(dropped), 'series')} with no measurement: left out ({names}).")
+    series = np.searchsorted(used, columns[SERIES])
+    origin = np.minimum.reduceat(time, first)
+    groups = {}
+    for per in dict.fromkeys(p.per for p in system.parameters if p.per and p.per != "window"):
+        if per == "series":
+            groups[per] = (labels, series)
+            continue
+        met, codes = np.unique(columns["group", per], return_inverse=True)
+        groups[per] = (tuple(rows.groups[per][0][index] for index in met), codes)
+        for row in np.flatnonzero(codes != codes[first][series])[: bool(equations.states)]:
+            raise StudyError(
+                f"{rows.at(max(columns[SOURCE][row], 0))}: {quoted(per)} changes within the series "
+                f"{quoted(labels[series[row]])}, so a parameter cannot have one value for each.\n"
+                "Name that column under `series` too."
+            )
+
+    def stacked(kind: str, names: tuple[str, ...], default: float) -> Float[np.ndarray, "rows names *grid"]:
+        like = columns["measured", equations.measured[0]] if kind in ("measured", "input") else time
+        found = np.full((len(time), len(names), *like.shape[1:]), default, like.dtype)
+        for index, name in enumerate(names):
+            found[:, index] = columns.get((kind, name), default)
+        return found
+
+    measured, sd = stacked("measured", equations.measured, np.nan), stacked("sd", equations.measured, 1)
+    for index, name in enumerate(equations.measured):
+        level = study.spec.noise.get(name)
+        sd[:, index] = (
+            level if isinstance(level, float) else np.where(present(measured[:, index]), sd[:, index], 1)
+        )
+    extras = {name: values for (kind, name), values in columns.items() if kind == "extra"}
+    if any("t" in start.formula.names() for start in system.initial if start.formula):
+        extras["t"] = np.broadcast_to(time, measured[:, 0].T.shape).T
+    stamps: tuple[str, ...] = ()
+    if rows.epochs is not None:
+        ticks = rows.epochs[used] + np.round(origin * MICROSECONDS[str(study.spec.data.time_unit)])
+        stamps = tuple(stamp(tick, rows.zoned) for tick in ticks)
+    return Dataset(
+        labels=labels,
+        offsets=np.append(first, len(time)),
+        time=time - origin[series],
+        origin=origin,
+        measured=measured,
+        sd=sd,
+        inputs=stacked("input", equations.inputs, np.nan),
+        jumps=stacked("jump", equations.states, 0),
+        source=columns[SOURCE],
+        extras=extras,
+        groups=groups,
+        stamps=stamps,
+        notes=tuple(notes),
+    )

@@ -1,0 +1,120 @@
+"""Checks that the data can bear the study."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from greyscape.data.dataset import Dataset
+from greyscape.data.rows import Rows
+from greyscape.study.errors import StudyError, counted, listed, quoted
+from greyscape.study.study import Study
+from greyscape.study.system import System
+
+
+def check_measured(rows: Rows, study: Study, system: System) -> None:
+    """Each measured name has values, and `where` keeps some."""
+    names = system.equations.measured
+    empty = [name for name in names if np.isnan(rows.values[name]).all()]
+    if len(empty) == len(names):
+        doses = "there are doses, but " if any(np.nan_to_num(v).any() for v in rows.jumps.values()) else ""
+        raise StudyError(
+            f"{rows.place}: {doses}there is no measurement: every cell of {listed(names)} is empty.\n"
+            "Fill them in, or link the names to other columns."
+        )
+    for name in names:
+        if name in empty:
+            raise StudyError(
+                f"{rows.place}: the column of `{name}` is empty.\n"
+                f'If it was not measured, add hidden = ["{name}"] to [data].'
+            )
+        if rows.kept is not None and np.isnan(rows.values[name][rows.kept]).all():
+            raise StudyError(
+                f"{study.origin}, data.where: {quoted(study.spec.data.where)} keeps no measurement of "
+                f"`{name}`.\nLoosen it. It says which to keep, not which to leave out."
+            )
+
+
+def check_usable(dataset: Dataset, rows: Rows, study: Study, system: System) -> None:
+    """The model can be run and scored on every series."""
+    equations, first, series = system.equations, dataset.offsets[:-1], dataset.series
+
+    def faulty(mask: np.ndarray, among: np.ndarray | None = None) -> list[str]:
+        """The place of the first row in which `mask` holds, if there is one."""
+        found = np.flatnonzero(mask.reshape(len(mask), -1).any(axis=1))[:1]
+        return [
+            rows.at(dataset.source[row])
+            if dataset.source[row] >= 0
+            else f"{rows.place}, series {dataset.labels[series[row]]}, at `start`"
+            for row in (found if among is None else among[found])
+        ]
+
+    for index, name in enumerate(equations.inputs):
+        values = dataset.inputs[:, index]
+        for place in faulty(np.isnan(values)):
+            raise StudyError(f"{place}: the input `{name}` has no value in this whole series. Give it one.")
+        if equations.states and name not in (*study.spec.data.hold, *study.spec.data.linear):
+            for place in faulty(values != values[first][series]):
+                raise StudyError(
+                    f"{place}: the input `{name}` varies, and the study does not say how it goes between rows."
+                    f'\nAdd hold = ["{name}"] to [data] if it is set in steps, or linear = ["{name}"] if it '
+                    "changes smoothly. A wrong guess would bias the rates."
+                )
+    for index, name in enumerate(equations.measured):
+        if system.noise[index] == "log":
+            for place in faulty(dataset.measured[:, index] <= 0):
+                raise StudyError(
+                    f'{place}: `{name}` is not above 0, so its noise cannot be "log".\n'
+                    f'Remove it from [noise], or leave such values out with where = "{name} > 0".'
+                )
+        for place in faulty(~(dataset.sd[:, index] > 0)):
+            raise StudyError(
+                f"{place}: the sd of `{name}` is missing or not above 0. Give each measurement one."
+            )
+    for name, values in dataset.extras.items():
+        for place in faulty(np.isnan(values[first]), first):
+            raise StudyError(f"{place}: [initial] needs `{name}` from the series' first row. Fill it in.")
+    for state, start in zip(equations.states, system.initial, strict=True):
+        if start.kind == "measured" or (equations.grid and start.kind == "estimated"):
+            for place in faulty(np.isnan(dataset.measured[first, equations.measured.index(state)]), first):
+                remedy = (
+                    "Fill in the first frame"
+                    if equations.grid
+                    else "Leave it out of [initial] to estimate it"
+                )
+                raise StudyError(
+                    f"{place}: `{state}` starts from this measurement, which is missing (NaN) or left out by "
+                    f"`where`.\n{remedy}, or set `start` to a time at which it is measured."
+                )
+
+
+def check_informative(dataset: Dataset, place: str, system: System) -> None:
+    """There is something to fit."""
+    equations = system.equations
+    count = int((~np.isnan(dataset.measured)).sum())
+    values = sum(len(dataset.groups[p.per][0]) if p.per in dataset.groups else 1 for p in system.parameters)
+    starts = (
+        len(dataset.labels) * sum(start.kind != "formula" for start in system.initial) * (not equations.grid)
+    )
+    if count < values + starts + ("known" not in system.noise):
+        unknowns = [counted(values, "parameter value"), *[counted(starts, "starting value")] * bool(starts)]
+        unknowns += ["the noise level"] * ("known" not in system.noise)
+        raise StudyError(
+            f"{place}: there are fewer measurements than unknowns: {count:,} for {' and '.join(unknowns)}.\n"
+            "Add data, or give known values in [parameters] or [initial]."
+        )
+    if equations.states and not dataset.time.any():
+        raise StudyError(
+            f"{place}: no series has a measurement after its start, so nothing shows a rate.\n"
+            "Check `time` and `series`, or say when the run began with `start`."
+        )
+    for index, name in enumerate(equations.measured):
+        column = dataset.measured[:, index]
+        low, high = np.fmin.reduce(column, axis=None), np.fmax.reduce(column, axis=None)
+        if np.isnan(low) or (low == high and (~np.isnan(column)).sum() > 1):
+            cause = "has no measurement left" if np.isnan(low) else f"is constant: {low:g} in every row"
+            raise StudyError(
+                f"{place}: `{name}` {cause}, so there is nothing to fit it to.\n"
+                f'Check its column, or add hidden = ["{name}"] to [data].'
+            )
+        if max(-float(low), float(high)) > 1e100:
+            raise StudyError(f"{place}: `{name}` reaches beyond 1e100. Empty such cells, or use other units.")

@@ -1,0 +1,160 @@
+"""From tables to `Rows`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from greyscape.data import matching
+from greyscape.data.dates import times
+from greyscape.data.numbers import labels, numbers
+from greyscape.data.restarts import check_restarts
+from greyscape.data.rows import Rows, holds, labelled
+from greyscape.data.table import Column, Table, absent, find
+from greyscape.study.errors import StudyError, guess, listed, quoted
+from greyscape.study.study import Study
+
+
+class Tables:
+    """The tables of a study, read as one. In a long table, the names act as further columns."""
+
+    def __init__(self, tables: list[Table], study: Study, by_file: bool) -> None:
+        self.tables, self.study, self.data, self.by_file = tables, study, study.spec.data, by_file
+        self.place = tables[0].place if len(tables) == 1 else f"{study.origin}, data"
+        self.starts = np.cumsum([0, *(len(table.cells) for table in tables)])
+        long = self.data.long
+        self.names = labelled([labels(t, t.need(long.name, "long")) for t in tables]) if long else None
+
+    @cached_property
+    def headers(self) -> list[str]:
+        """All that a name could link to. A header that differs from an earlier table's in case is that one."""
+        found = list(self.tables[0].headers)
+        for table in self.tables[1:]:
+            taken = {table.find(h) for h in found if table.headers.count(h) < 2}
+            found += [h for i, h in enumerate(table.headers) if i not in taken and h not in found]
+        return found + list(self.names[0] if self.names else ())
+
+    def title(self, column: Column) -> str | None:
+        """What to call a column, if any table has it."""
+        if (name := self._long_name(column)) is not None and self.names:
+            return self.names[0][name]
+        return next((t.title(index) for t in self.tables if (index := t.find(column)) is not None), None)
+
+    def _long_name(self, column: Column) -> int | None:
+        return find(self.names[0], column, self.place) if self.names and isinstance(column, str) else None
+
+    def at(self, row: int) -> str:
+        index = int(np.searchsorted(self.starts, row, side="right")) - 1
+        return self.tables[index].at(row - self.starts[index])
+
+    def numbers(self, column: Column, key: str, optional: bool = False) -> Float[np.ndarray, " rows"]:
+        """A column of every table. If it is `optional`, some tables may lack it."""
+        name = self._long_name(column)
+        if name is not None and self.names and self.data.long:
+            parts = []
+            for table, own in zip(
+                self.tables, np.split(self.names[1] == name, self.starts[1:-1]), strict=True
+            ):
+                index = table.need(self.data.long.value, "long")
+                part = Table(**vars(table) | {"cells": table.cells[own], "lines": table.lines[own]})
+                parts.append(np.full(len(own), np.nan))
+                parts[-1][own] = numbers(part, index, self.data.decimal)
+            return np.concatenate(parts)
+        return np.concatenate(
+            [
+                np.full(len(table.cells), np.nan)
+                if optional and table.find(column) is None
+                else numbers(table, table.need(column, key), self.data.decimal)
+                for table in self.tables
+            ]
+        )
+
+    def rows(self, columns: Mapping[str, Column]) -> Rows:
+        study, data = self.study, self.data
+        names, series = labelled([self._series(table) for table in self.tables])
+        values = {
+            name: self.numbers(column, name, optional=name in study.statements.formulas)
+            for name, column in columns.items()
+        }
+        rows = Rows(self.place, self.at, names, series, np.zeros(len(series)), values)
+        rows.notes += [note for table in self.tables for note in table.notes]
+        timed = [] if data.time is None else self.tables
+        rows.set_time([times(table, table.need(data.time or 1, "time"), data) for table in timed], data)
+        for state, column in data.jumps.items():
+            if self.title(column) is None:
+                raise absent(self.headers, column, self.place, "jumps")
+            rows.jumps[state] = self.numbers(column, "jumps", optional=True)
+        for name, column in matching.sd_columns(study).items():
+            if name in values and not np.isnan(values[name]).all():
+                rows.sd[name] = self.numbers(column, f"noise.{name}")
+        for per in {parameter.per for parameter in study.spec.parameters.values()}:
+            if per is not None and per not in ("series", "window"):
+                rows.groups[str(per)] = labelled([self._group(table, per) for table in self.tables])
+        for name, column in columns.items():
+            if self.names and (index := self._long_name(column)) is not None:
+                rows.owned[name] = self.names[1] == index
+            elif name in study.statements.formulas:
+                lacking = [table.place for table in self.tables if table.find(column) is None]
+                rows.notes += [f"There is no column for `{name}` in {listed(lacking, 5)}."] * bool(lacking)
+        if study.statements.states:
+            check_restarts(self.tables, rows, study, columns)
+        if test := matching.condition(study):
+            place = f"{study.origin}, data.where"
+            kept = holds(test, lambda name: self._operand(name, rows), self._text, place)
+            rows.kept = np.broadcast_to(kept, series.shape)
+        return rows
+
+    def _series(self, table: Table) -> np.ndarray:
+        sheets = len(self.data.sheet) > 1 or "*" in self.data.sheet
+        source = [part for part in (table.file * self.by_file, table.sheet * sheets) if part]
+        indices = [table.need(column, "series") for column in self.data.series]
+        indices = indices or ([] if table.series is None else [table.series])
+        if not indices:
+            return np.full(len(table.cells), "/".join(source) or "1", object)
+        found = "".join(f"{part}/" for part in source) + self._filled(table, indices[0])
+        for index in indices[1:]:
+            found = found + "/" + self._filled(table, index)
+        return found
+
+    def _filled(self, table: Table, index: int) -> np.ndarray:
+        texts = labels(table, index)
+        for row in np.flatnonzero(texts == "")[:1]:
+            raise StudyError(
+                f"{table.at(row)}: {quoted(table.title(index))} is empty, so the row belongs nowhere.\n"
+                "Fill it in on every row, or remove the row."
+            )
+        return texts
+
+    def _group(self, table: Table, per: Column) -> np.ndarray:
+        if per == "sheet" and table.sheet:
+            return np.full(len(table.cells), table.sheet, object)
+        if per == "file" and (self.by_file or table.find(per) is None):
+            return np.full(len(table.cells), table.file or "1", object)
+        return self._filled(table, table.need(per, "per"))
+
+    def _text(self, name: str) -> np.ndarray:
+        column = self.data.columns.get(name, name)
+        return np.concatenate([labels(table, table.need(column, "where")) for table in self.tables])
+
+    def _operand(self, name: str, rows: Rows) -> np.ndarray | float:
+        """The values of a name in `where`. In a long table, a row sees the other names at its time."""
+        known = self.study.spec.parameters.get(name)
+        if name == "t" and (self.data.time is not None or self.data.step):
+            return rows.time
+        if name in rows.values or self.title(name) is not None:
+            values = rows.values[name] if name in rows.values else self.numbers(name, "where")
+            if name in rows.owned or self._long_name(name) is not None:
+                beside = pd.Series(values).groupby([rows.series, rows.time]).transform("mean")
+                return np.where(np.isnan(values), beside, values)
+            return values
+        if known and known.value is not None:
+            return known.value
+        raise StudyError(
+            f"{self.study.origin}, data.where: {quoted(name)} is not a column."
+            f"{guess(name, [*self.headers, *rows.values])}\nText needs quotes, as in group == 'A'. "
+            f"The data's columns are {listed(self.headers)}."
+        )

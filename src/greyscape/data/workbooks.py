@@ -1,0 +1,83 @@
+"""Excel and OpenDocument workbooks."""
+
+from __future__ import annotations
+
+import datetime
+import io
+import zipfile
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from greyscape.data.failures import reading
+from greyscape.data.header import SEARCHED, find_header, without_padding
+from greyscape.data.table import Column, Table, check_size, find, tidy
+from greyscape.study import limits
+from greyscape.study.errors import StudyError, guess, listed, quoted
+from greyscape.study.schema import DataSpec
+
+
+def read_workbook(raw: bytes, place: str, data: DataSpec, wanted: Collection[Column]) -> list[Table]:
+    """The sheets that `data.sheet` names; by default, the one sheet that has the study's columns."""
+    import python_calamine
+
+    with reading(place, "workbook"):
+        if raw.startswith(b"PK"):
+            unpacked = sum(item.file_size for item in zipfile.ZipFile(io.BytesIO(raw)).infolist())
+            if unpacked > limits.TABLE_BYTES:
+                raise StudyError(f"{place}: it unpacks to over {limits.TABLE_BYTES:,} bytes. Save it as CSV.")
+        book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(raw))
+        named = bool(data.sheet) and "*" not in data.sheet
+        sheets = {}
+        for name in (
+            [_named(book.sheet_names, name, place) for name in data.sheet] if named else book.sheet_names
+        ):
+            sheet = book.get_sheet_by_name(name)
+            if sheet.end:
+                check_size(sheet.end[0], sheet.end[1] + 1, f"{place}, sheet {name}")
+                rows = sheet.to_python(skip_empty_area=False)
+                if any(cell != "" for row in rows[data.skip :] for cell in row):
+                    sheets[name] = _sheet(rows, f"{place}, sheet {name}", name, data, wanted)
+    if not sheets:
+        raise StudyError(
+            f"{place}: the sheets are empty. They need a header, and a row for each measurement."
+        )
+    best = max(score for _, score in sheets.values())
+    least = 0 if named or not best else min(best, 2) if data.sheet else best
+    tables = [table for table, score in sheets.values() if score >= least]
+    if not data.sheet and len(tables) > 1 and best + (not data.header):
+        raise StudyError(
+            f"{place}: several sheets could hold the data: {listed(table.sheet for table in tables)}.\n"
+            f'Add sheet = "{tables[0].sheet}" to [data], or sheet = "*" for all of them.'
+        )
+    skipped = [name for name, (_, score) in sheets.items() if score < least]
+    if skipped:
+        note = f"{place}: these sheets lack the study's columns, and were skipped: {listed(skipped)}."
+        tables[0] = Table(**vars(tables[0]) | {"notes": (*tables[0].notes, note)})
+    return tables if data.sheet else tables[:1]
+
+
+def _named(sheets: list[str], name: str, place: str) -> str:
+    index = find([tidy(sheet) for sheet in sheets], name, place)
+    if index is None:
+        raise StudyError(
+            f"{place}: there is no sheet {quoted(name)}.{guess(name, sheets)}\nThe sheets are {listed(sheets)}."
+        )
+    return sheets[index]
+
+
+def _sheet(
+    rows: list[list[Any]], place: str, name: str, data: DataSpec, wanted: Collection[Column]
+) -> tuple[Table, int]:
+    """A sheet's table, and how many of the wanted names its header has."""
+    first, score, headers = data.skip, 0, ("",) * len(rows[0])
+    if data.header:
+        texts = [[tidy(cell) for cell in row] for row in rows[first : first + SEARCHED]]
+        top, score = find_header(texts, wanted)
+        first, headers = first + top + 1, tuple(texts[top])
+    body = [[pd.Timestamp(c) if isinstance(c, datetime.date) else c for c in row] for row in rows[first:]]
+    cells = pd.DataFrame(body, columns=range(len(headers)), dtype=object)
+    table = Table(place, headers, cells, np.arange(first, len(rows)) + 1, sheet=name)
+    return without_padding(table, wanted, stepped=data.step is not None), score

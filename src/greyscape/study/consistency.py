@@ -1,0 +1,135 @@
+"""Checks that the parts of a study speak of the same names."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from greyscape.study.errors import StudyError, at, guess, listed, quoted
+from greyscape.study.expressions import Expr
+from greyscape.study.initial import initial_columns, initial_formulas
+from greyscape.study.study import Study
+
+
+def check_names(study: Study, columns: Mapping[str, str], headers: Sequence[str]) -> None:
+    """Every name has a role, and every key of a table is a name of the right role."""
+    spec, model = study.spec, study.statements
+    inputs = model.free(spec.parameters)
+    shown = f" The data's columns are {listed(headers)}." if headers else ""
+    _among(study, "initial", spec.initial, model.states, "state")
+    for key, place in (initial_columns(study) | inputs).items():
+        if key in columns:
+            continue
+        if key in model.formulas:
+            raise StudyError(
+                f"{place}: `{key}` has no column, so its first value is not known.\n"
+                f"Make that value a parameter, such as `{key}0`, and use it here."
+            )
+        if key.casefold() == str(spec.data.time).casefold():
+            raise StudyError(f"{place}: `{key}` is the time column. In formulas, write `t` for it.")
+        near = guess(key, [*spec.parameters, *model.formulas, *headers, *["measured"] * (key not in inputs)])
+        advice = near or f' Add it to [parameters], or give its column: columns = {{ {key} = "..." }}.'
+        raise StudyError(
+            f"{place}: {quoted(key)} is not a parameter, a state or a column.\n{advice.lstrip()}{shown}"
+        )
+    measured = [key for key in model.formulas if key in columns]
+    if not measured:
+        first = next(iter(model.formulas))
+        raise StudyError(
+            f"{study.origin}, data: none of {listed(model.formulas)} has a column, so nothing is measured.\n"
+            f'Say which column is which: columns = {{ {first} = "..." }}.{guess(first, headers)}{shown}'
+        )
+    _among(study, "data.hidden", spec.data.hidden, model.formulas, "state or defined name")
+    _among(study, "data.hold", spec.data.hold, inputs, "input")
+    _among(study, "data.linear", spec.data.linear, inputs, "input")
+    _among(study, "data.jumps", spec.data.jumps, model.states, "state")
+    _among(study, "noise", spec.noise, measured, "measured name")
+    targets = dict.fromkeys([*model.states, *measured])
+    _among(study, "analysis.weights", spec.analysis.weights, targets, "state or measured name")
+    if len(spec.analysis.weights) == len(targets) and not any(spec.analysis.weights.values()):
+        raise StudyError(f"{study.origin}, analysis.weights: all are 0. Make at least one positive.")
+    _check_use(study, targets)
+
+
+def _among(study: Study, table: str, keys: Iterable[str], allowed: Collection[str], role: str) -> None:
+    for key in keys:
+        if key not in allowed:
+            choice = f"Choose from {listed(allowed)}." if allowed else "The study has none: remove it."
+            article = "an" if role == "input" else "a"
+            raise StudyError(
+                f"{study.origin}, {table}: {quoted(key)} is not {article} {role}."
+                f"{guess(key, allowed)}\n{choice}"
+            )
+
+
+def _check_use(study: Study, targets: Collection[str]) -> None:
+    """Whatever is fitted acts on a state or a measurement."""
+    model = study.statements
+    used = set(targets).union(
+        *(model.needs(model.formulas[key]) for key in targets),
+        *(expr.names() for expr in initial_formulas(study).values()),
+    )
+    fitted = [key for key, parameter in study.spec.parameters.items() if parameter.range]
+    if not fitted:
+        raise StudyError(
+            f"{study.origin}, parameters: nothing is fitted.\nGive a parameter a range, such as k = [0.1, 2]."
+        )
+    for key in fitted:
+        if key not in used:
+            raise StudyError(
+                f"{study.origin}, parameters.{key}: no equation of a state or a measured name uses `{key}`, "
+                "so the data cannot tell it.\nUse it in one, or remove it."
+            )
+    for home, node in model.nodes():
+        if node.op == "net" and home not in used:
+            raise StudyError(
+                f"{model.places[home]}: `{home}` has no column and nothing uses it, so its net "
+                "cannot be fitted.\nUse it in another equation, or remove the net."
+            )
+
+
+def check_forms(study: Study) -> None:
+    """Delays, grid operators and the keys that need states stand only where they have a meaning."""
+    spec, model = study.spec, study.statements
+    inputs = model.free(spec.parameters)
+    steady = {*spec.parameters, *model.derived(spec.parameters)}
+    for home, node in model.nodes():
+        if node.op in ("delay", "laplacian", "diff", "net"):
+            with at(model.places[home]):
+                _check_form(study, node, inputs, steady)
+    needs_states = {"windows": spec.windows, "grid": spec.grid, "data.start": spec.data.start}
+    for key, value in needs_states.items():
+        if value is not None and not model.states:
+            raise StudyError(
+                f"{study.origin}, {key}: this needs states, and the study is a regression.\n"
+                "Remove it, or write an equation such as `dx/dt = ...`."
+            )
+    for key, parameter in spec.parameters.items():
+        if parameter.per == "window" and spec.fit.adapt in ("exact", "refit"):
+            raise StudyError(
+                f'{study.origin}, parameters.{key}: per = "window" does not go with '
+                f'adapt = "{spec.fit.adapt}". Use "learned".'
+            )
+
+
+def _check_form(study: Study, node: Expr, inputs: Collection[str], steady: set[str]) -> None:
+    grid = study.spec.grid
+    if node.op == "delay":
+        source, lag = node.args
+        if not study.statements.states:
+            raise StudyError("`delay` needs states: a regression's rows are independent. Shift the column.")
+        if source.value not in inputs:
+            raise StudyError(
+                f"only an input can be delayed, and `{source.value}` is none.\n"
+                "To delay a state, pass it through a chain of further states."
+            )
+        if not lag.names() <= steady or any(inner.op in ("net", "laplacian", "diff") for inner in lag.walk()):
+            raise StudyError("the lag of `delay` cannot vary. Use a number or a formula of parameters.")
+        if lag.op == "neg" and lag.args[0].op == "number":
+            raise StudyError("the lag of `delay` is negative. Write how long ago, as in delay(u, 2).")
+    elif grid is None and (node.op != "net" or isinstance(node.value, tuple)):
+        word = "reach" if node.op == "net" else node.op
+        raise StudyError(f"`{word}` needs a grid. Add a [grid] table with its `spacing`.")
+    elif grid and node.op == "diff" and node.value >= len(grid.spacing):
+        raise StudyError(
+            f"the grid has no axis {node.value}. Axes count from 0, and the last is {len(grid.spacing) - 1}."
+        )

@@ -1,0 +1,74 @@
+"""The `[initial]` table: how each state starts."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from greyscape.study.errors import StudyError, at
+from greyscape.study.expressions import Expr, name, number
+from greyscape.study.formulas import parse
+from greyscape.study.statements import respelt
+from greyscape.study.system import Initial
+from greyscape.study.trees import in_order, substitute
+
+if TYPE_CHECKING:
+    from greyscape.study.study import Study
+
+
+def initial_formulas(study: Study) -> dict[str, Expr]:
+    """The starts that are numbers or formulas, in terms of parameters, `t` and columns alone.
+
+    Another state stands for its own formula if it has one, and otherwise for its column.
+    """
+    formulas = {}
+    for state, start in study.spec.initial.items():
+        with at(f"{study.origin}, initial.{state}"):
+            if isinstance(start, float):
+                formulas[state] = number(start)
+            elif isinstance(start, str) and start != "measured":
+                formulas[state] = parse(respelt(start, study.spec.parameters), forms=())
+    others = study.statements.derived(study.spec.parameters) | {
+        state: expr
+        for state, expr in formulas.items()
+        if state in study.statements.states and state not in expr.names()
+    }
+    with at(f"{study.origin}, initial"):
+        in_order(others)
+        return {
+            state: expr if expr == name(state) else substitute(expr, others)
+            for state, expr in formulas.items()
+        }
+
+
+def initial_columns(study: Study) -> dict[str, str]:
+    """The names that `[initial]` reads from the first row, each with the place where it does."""
+    return {
+        key: f"{study.origin}, initial.{state}"
+        for state, expr in initial_formulas(study).items()
+        for key in sorted(expr.names() - {"t", *study.spec.parameters})
+    }
+
+
+def starts(study: Study, measured: Collection[str]) -> tuple[Initial, ...]:
+    formulas, found = initial_formulas(study), []
+    for state in study.statements.states:
+        start = study.spec.initial.get(state)
+        with at(f"{study.origin}, initial.{state}"):
+            if state in formulas:
+                found.append(Initial("formula", formulas[state]))
+            elif state not in measured and study.spec.grid:
+                raise StudyError(
+                    f"the field `{state}` is hidden, and a whole field's start cannot be estimated.\n"
+                    f"Give it a number or a formula, such as {state} = 0, or an array in the data."
+                )
+            elif start == "measured" and state not in measured:
+                raise StudyError(
+                    f'`{state}` has no column, so it cannot start as "measured".\n'
+                    "Give a number, a range or a formula, or leave it out to have it estimated."
+                )
+            elif isinstance(start, tuple):
+                found.append(Initial("estimated", None, *start))
+            else:
+                found.append(Initial("measured" if start else "estimated"))
+    return tuple(found)

@@ -1,0 +1,123 @@
+"""From a file's text, Python values and overrides to a `Spec`."""
+
+from __future__ import annotations
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+from pydantic import BaseModel, ValidationError
+
+from greyscape.study import limits
+from greyscape.study.errors import StudyError, guess, quoted
+from greyscape.study.schema import Spec
+
+_EXPECTED = {
+    "float_type": "a number, with no quotes",
+    "finite_number": "a finite number",
+    "int_type": "a whole number, with no quotes",
+    "string_type": "text in quotes",
+    "bool_type": "true or false",
+    "dict_type": "a table, such as { name = ... }",
+    "model_type": "a table, such as { key = ... }",
+}
+_TEXT_KEYS = ("title", "equations", "data.file", "data.sheet", "data.where", "analysis.estimate_with")
+
+
+def decode(raw: bytes, place: str) -> str:
+    found = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if found is None:
+        raise StudyError(f"{place}: this is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return str(found).removeprefix("\ufeff")
+
+
+def read_keys(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(limits.STUDY_BYTES + 1)
+    except (OSError, ValueError) as error:
+        near = guess(path.name, [other.name for other in path.parent.glob("*.toml")])
+        reason = getattr(error, "strerror", error)
+        raise StudyError(f"{path}: cannot read the study ({reason}).{near} Give a .toml file.") from None
+    if len(raw) > limits.STUDY_BYTES:
+        raise StudyError(f"{path.name}: a study is at most {limits.STUDY_BYTES:,} bytes. Give a .toml file.")
+    try:
+        return tomllib.loads(decode(raw, path.name))
+    except (tomllib.TOMLDecodeError, RecursionError, OverflowError) as error:
+        raise StudyError(
+            f"{path.name}: this is not valid TOML: {error}.\nText needs straight quotes, decimals a point "
+            "and a digit before it, a path forward slashes, and a key beyond A-Z quotes."
+        ) from None
+    except ValueError as error:
+        raise StudyError(str(error) if isinstance(error, StudyError) else f"{path.name}: {error}") from None
+
+
+def override(text: str) -> tuple[str, Any]:
+    """The key and value of "fit.adapt=learned". A value that is not TOML is text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals):
+        raise StudyError(f"{quoted(text)} sets nothing. Write KEY=VALUE, such as fit.adapt=learned.")
+    try:
+        parsed = tomllib.loads(f"value = {value}")["value"]
+    except (ValueError, RecursionError):
+        return key, value
+    return key, value if key in _TEXT_KEYS and not isinstance(parsed, str | list) else parsed
+
+
+def put(keys: dict[str, Any], path: str, value: Any) -> None:
+    """Set a dotted key. None removes it."""
+    *tables, last = [part.strip().strip("\"'") for part in path.split(".")]
+    for table in tables:
+        inner = keys.get(table)
+        if tables[0] == "parameters" and isinstance(inner, list):
+            inner = {"range": inner}
+        keys[table] = dict(inner) if isinstance(inner, dict) else {}
+        keys = keys[table]
+    if value is None:
+        keys.pop(last, None)
+    else:
+        keys[last] = value
+    if tables == ["data"] and last in ("time", "step") and value is not None:
+        keys.pop("step" if last == "time" else "time", None)
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """`value` in the types that TOML has."""
+    if depth > 8:
+        return None
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", exclude_defaults=True)
+    if isinstance(value, Mapping):
+        return {key: plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def validate(keys: Mapping[str, Any], origin: str) -> Spec:
+    try:
+        return Spec.model_validate(plain(keys))
+    except ValidationError as failure:
+        error = failure.errors()[0]
+    path = ".".join(part for part in error["loc"] if isinstance(part, str))
+    if error["type"] == "value_error":
+        cause = str(error["ctx"]["error"])
+    elif error["type"] == "missing":
+        cause = "this key is missing. Add it."
+    elif error["type"] in ("too_long", "string_too_long"):
+        cause = f"this is too long: the limit is {error['ctx']['max_length']:,}."
+    elif error["type"] == "too_short":
+        cause = "this is empty. Give a value."
+    else:
+        expected = _EXPECTED.get(error["type"], error["msg"].removeprefix("Input should be "))
+        if path.startswith("parameters.") and path.endswith(".value"):
+            path, expected = path.removesuffix(".value"), "a range such as [0.1, 2], or a known number"
+        near = guess(error["input"], re.findall(r"'(\w+)'", expected))
+        cause = f"{quoted(error['input'])} is not allowed here.{near} It must be {expected}."
+    raise StudyError(f"{origin}{', ' if path else ''}{path}: {cause}")

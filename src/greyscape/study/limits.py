@@ -1,0 +1,14 @@
+"""The largest study and data that are accepted. Each is checked before the work that it bounds."""
+
+STUDY_BYTES = 1_000_000
+EQUATIONS = 1_000
+PARAMETERS = 1_000
+NETS = 200
+FORMULA_DEPTH = 150
+FORMULA_NODES = 10_000
+FILES = 10_000
+TABLE_BYTES = 500_000_000
+ROWS = 10_000_000
+COLUMNS = 20_000
+CELLS = 100_000_000
+ARRAY_BYTES = 8_000_000_000

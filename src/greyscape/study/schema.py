@@ -1,0 +1,258 @@
+"""The keys of a study, with their types and defaults."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
+
+from greyscape.study import limits
+from greyscape.study.errors import guess, listed, quoted
+
+
+def _column(value: Any) -> str | int:
+    if isinstance(value, str) or (type(value) is int and value >= 1):
+        return value
+    raise ValueError("a column is given by its header in quotes, or by its number from 1.")
+
+
+def _several(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _ends(value: Any) -> tuple[float, float]:
+    if isinstance(value, list | tuple) and len(value) == 2:
+        ends = [float(end) if end in ("inf", "-inf") else end for end in value]
+        if all(isinstance(end, float) or (type(end) is int and abs(end) < 1e300) for end in ends):
+            low, high = float(ends[0]), float(ends[1])
+            if low < high:
+                return low, high
+            if low > high:
+                raise ValueError(f"the range is reversed. Write [{high:g}, {low:g}].")
+            raise ValueError("the range is empty. For a known value, write the number alone.")
+    raise ValueError("a range is two numbers, such as [0.1, 2].")
+
+
+def _initial(value: Any) -> float | str | tuple[float, float]:
+    if isinstance(value, list | tuple):
+        return _ends(value)
+    if isinstance(value, str):
+        return value
+    if type(value) in (int, float) and abs(value) < 1e300:
+        return float(value)
+    raise ValueError('a start is a number, a range, "measured", or a formula in quotes.')
+
+
+def _noise(value: Any) -> float | str | dict[str, str | int]:
+    if isinstance(value, dict) and list(value) == ["sd"]:
+        if not isinstance(value["sd"], float):
+            return {"sd": _column(value["sd"])}
+        value = value["sd"]
+    if value == "log":
+        return "log"
+    if type(value) in (int, float) and 0 < value < 1e300:
+        return float(value)
+    raise ValueError('noise is "log", a standard deviation above 0, or { sd = "column" }.')
+
+
+def _storable(value: Any) -> Any:
+    """JSON has no infinity, so the open end of a range is stored as text."""
+    return [end if math.isfinite(end) else str(end) for end in value] if isinstance(value, tuple) else value
+
+
+def _separator(value: str) -> str:
+    value = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}.get(value, value)
+    if len(value) != 1 or not value.isascii() or value in '"\r\n\0':
+        raise ValueError('the separator is one character, such as ";", "\\t", or " " for any white space.')
+    return value
+
+
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+Count = Annotated[int, Field(strict=True, ge=1, le=10**9)]
+Flag = Annotated[bool, Field(strict=True)]
+Column = Annotated[Any, PlainValidator(_column)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_several)]
+
+
+class Keys(BaseModel):
+    """A table of the study."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known(cls, value: Any) -> Any:
+        value = cls.longhand(value)
+        for key in value if isinstance(value, dict) else ():
+            if key not in cls.model_fields:
+                homes = [f"[{home}]" for home, table in TABLES.items() if key in table.model_fields]
+                homes += ["the top of the file, before any [table]"] * (key in ("title", "equations"))
+                hint = f" It belongs under {homes[0]}." if homes else guess(key, cls.model_fields)
+                raise ValueError(
+                    f"{quoted(key)} is not a key here.{hint}\nThe keys are {listed(cls.model_fields)}."
+                )
+        return value
+
+    @classmethod
+    def longhand(cls, value: Any) -> Any:
+        return value
+
+
+class LongSpec(Keys):
+    name: Column
+    value: Column
+
+
+class DataSpec(Keys):
+    file: Names = ()
+    sheet: Names = ()
+    series: Annotated[tuple[Column, ...], BeforeValidator(_several)] = ()
+    time: Column | None = None
+    time_unit: Literal["s", "min", "h", "d"] | None = None
+    step: Positive | None = None
+    columns: dict[str, Column] = {}
+    hidden: Names = ()
+    where: str | None = None
+    hold: Names = ()
+    linear: Names = ()
+    jumps: dict[str, Column] = {}
+    start: Number | None = None
+    long: LongSpec | None = None
+    header: Flag = True
+    skip: Annotated[int, Field(strict=True, ge=0, le=limits.ROWS)] = 0
+    separator: Annotated[str, AfterValidator(_separator)] | None = None
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.time is not None and self.step is not None:
+            raise ValueError("`time` and `step` both give the time. Keep one.")
+        for name in set(self.hold) & set(self.linear):
+            raise ValueError(f"{quoted(name)} is under both `hold` and `linear`. Keep one.")
+        for name in set(self.hidden) & set(self.columns):
+            raise ValueError(f"{quoted(name)} is under both `hidden` and `columns`. Keep one.")
+        return self
+
+
+class ParameterSpec(Keys):
+    range: Annotated[Any, PlainValidator(_ends)] | None = None
+    value: Number | None = None
+    scale: Literal["linear", "log"] | None = None
+    per: Column | None = None
+    unit: str | None = None
+    periodic: Flag = False
+    tolerance: Positive | None = None
+
+    @classmethod
+    def longhand(cls, value: Any) -> Any:
+        if isinstance(value, dict | cls):
+            return value
+        return {"range": value} if isinstance(value, list | tuple) else {"value": value}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.range is None) == (self.value is None):
+            raise ValueError("give either a `range` to fit within, such as [0.1, 2], or a known `value`.")
+        if self.range is None:
+            if self.scale or self.per or self.periodic or self.tolerance:
+                raise ValueError("a known value takes only a `unit`. To fit it, give a `range` instead.")
+        elif not math.isfinite(self.range[1] - self.range[0]):
+            raise ValueError("the range is also the prior, so it must be finite. Give wide, finite ends.")
+        elif self.scale == "log" and (self.range[0] <= 0 or self.periodic):
+            raise ValueError('scale = "log" needs a range above 0 that is not periodic. Use "linear".')
+        return self
+
+
+class AnalysisSpec(Keys):
+    estimate_with: str = "norm"
+    level: Annotated[Number, Field(gt=0, lt=1)] = 0.9
+    allowance: Annotated[Number, Field(ge=1, le=1e6)] = 4
+    weights: dict[str, Annotated[Number, Field(ge=0)]] = {}
+
+
+class SplitSpec(Keys):
+    validation: Annotated[Number, Field(ge=0, lt=1)] = 0.2
+    confirm: Annotated[Number, Field(ge=0, lt=1)] = 0.0
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.validation + self.confirm >= 1:
+            raise ValueError("`validation` and `confirm` leave nothing to fit. Keep their sum below 1.")
+        return self
+
+
+class WindowsSpec(Keys):
+    length: Count
+    stride: Count | None = None
+
+
+class GridSpec(Keys):
+    spacing: Annotated[tuple[Positive, ...], BeforeValidator(_several), Field(min_length=1, max_length=3)]
+    order: Literal[2, 4] = 2
+    boundary: Literal["neumann", "periodic"] = "neumann"
+
+
+class PenaltySpec(Keys):
+    regularizer: str
+    weight: Annotated[Number, Field(ge=0)]
+    transductive: Flag = False
+
+
+class FitSpec(Keys):
+    adapt: Literal["auto", "learned", "exact", "refit", "none"] = "auto"
+    penalty: PenaltySpec | None = None
+    latent: Annotated[int, Field(strict=True, ge=0, le=1024)] = 0
+    solver: Literal["auto", "rk4", "adaptive", "stiff"] = "auto"
+    width: Annotated[int, Field(strict=True, ge=1, le=4096)] | None = None
+    depth: Annotated[int, Field(strict=True, ge=1, le=32)] | None = None
+    activation: Literal["tanh", "softplus", "silu", "gelu", "relu", "leaky_relu"] | None = None
+    epochs: Count | None = None
+    batch: Count | None = None
+    learning_rate: Positive | None = None
+    minutes: Positive | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.adapt in ("exact", "refit") and (self.penalty or self.latent):
+            key = "penalty" if self.penalty else "latent"
+            raise ValueError(f'`{key}` does not go with adapt = "{self.adapt}". Use "learned" or "none".')
+        return self
+
+
+class Spec(Keys):
+    """Everything that a study file can say."""
+
+    title: str = ""
+    equations: Annotated[str, Field(max_length=limits.STUDY_BYTES)] = ""
+    data: DataSpec = DataSpec.model_construct()
+    parameters: Annotated[dict[str, ParameterSpec], Field(max_length=limits.PARAMETERS)] = {}
+    initial: dict[str, Annotated[Any, PlainValidator(_initial), PlainSerializer(_storable)]] = {}
+    noise: dict[str, Annotated[Any, PlainValidator(_noise)]] = {}
+    regularizers: Annotated[dict[str, str], Field(max_length=limits.EQUATIONS)] = {}
+    analysis: AnalysisSpec = AnalysisSpec.model_construct()
+    split: SplitSpec = SplitSpec.model_construct()
+    windows: WindowsSpec | None = None
+    grid: GridSpec | None = None
+    fit: FitSpec = FitSpec.model_construct()
+
+
+TABLES: dict[str, type[Keys]] = {
+    "data": DataSpec,
+    "analysis": AnalysisSpec,
+    "split": SplitSpec,
+    "windows": WindowsSpec,
+    "grid": GridSpec,
+    "fit": FitSpec,
+}

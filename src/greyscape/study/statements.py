@@ -1,0 +1,120 @@
+"""The equations as written, before any name has a column."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from greyscape.study import limits
+from greyscape.study.errors import StudyError, at, quoted
+from greyscape.study.expressions import Expr
+from greyscape.study.formulas import NAME, RESERVED, parse
+from greyscape.study.trees import in_order
+
+_EQUATION = re.compile(rf"\s*(?:[d∂]\s*({NAME})\s*/\s*[d∂]t|({NAME}))\s*=(?!=)(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Statements:
+    formulas: dict[str, Expr]
+    """The right-hand side of each state and defined name, in the order written."""
+    states: tuple[str, ...]
+    defined: tuple[str, ...]
+    """Each after those that it uses."""
+    places: dict[str, str]
+    """Where each stands, for messages."""
+
+    @cached_property
+    def _needs(self) -> dict[str, set[str]]:
+        needs: dict[str, set[str]] = {}
+        for name in self.defined:
+            needs[name] = _needs(self.formulas[name], needs)
+        return needs
+
+    def needs(self, expr: Expr) -> set[str]:
+        """Every name that `expr` uses, through definitions too, and "net()" if it passes through one."""
+        return _needs(expr, self._needs)
+
+    def nodes(self) -> Iterator[tuple[str, Expr]]:
+        """Every node, with the name in whose equation it stands."""
+        return ((home, node) for home, expr in self.formulas.items() for node in expr.walk())
+
+    def free(self, parameters: Collection[str]) -> dict[str, str]:
+        """The names that must be inputs, each with the place where it is first used."""
+        found: dict[str, str] = {}
+        for home, node in self.nodes():
+            if node.op == "name" and not (node.value in self.formulas or node.value in parameters):
+                found.setdefault(node.value, self.places[home])
+        found.pop("t", None)
+        return found
+
+    def derived(self, parameters: Collection[str]) -> dict[str, Expr]:
+        """The definitions that depend on `parameters` alone."""
+        known = {*parameters, *self.defined}
+        return {name: self.formulas[name] for name in self.defined if self._needs[name] <= known}
+
+
+def _needs(expr: Expr, known: dict[str, set[str]]) -> set[str]:
+    names = expr.names() | {"net()" for node in expr.walk() if node.op == "net"}
+    return names.union(*(known.get(name, ()) for name in names))
+
+
+def respelt(text: str, names: Collection[str]) -> str:
+    """`text` with look-alikes, such as the micro sign and Greek mu, spelt as in `names`."""
+    usual = {unicodedata.normalize("NFKC", name): name for name in names}
+
+    def spell(word: re.Match[str]) -> str:
+        return word[0] if word[0] in names else usual.get(unicodedata.normalize("NFKC", word[0]), word[0])
+
+    return re.sub(NAME, spell, text)
+
+
+def read_statements(text: str, parameters: Collection[str], origin: str) -> Statements:
+    formulas: dict[str, Expr] = {}
+    places: dict[str, str] = {}
+    states = []
+    for line, statement in _joined(respelt(text, parameters)):
+        place = f"{origin}, equations, line {line}"
+        with at(place):
+            found = _EQUATION.fullmatch(statement.strip())
+            if not found:
+                raise StudyError(
+                    f"{quoted(statement.strip())} is not an equation.\nWrite `dx/dt = ...` for a state or "
+                    "`y = ...` for a formula. A second derivative is two states, and a line continues "
+                    "only while a bracket is open."
+                )
+            name = found[1] or found[2]
+            if name in formulas:
+                raise StudyError(f"`{name}` already has an equation ({places[name]}). Keep one.")
+            if name in RESERVED or name in parameters:
+                role = "a parameter" if name in parameters else "a reserved word"
+                raise StudyError(f"`{name}` is {role}, so it cannot have an equation. Rename or remove one.")
+            if len(formulas) == limits.EQUATIONS:
+                raise StudyError(f"a study has at most {limits.EQUATIONS:,} equations. Use a smaller model.")
+            formulas[name], places[name] = parse(found[3]), place
+        states += [name] if found[1] else []
+    if not formulas:
+        raise StudyError(f'{origin}: there are no equations.\nAdd some, such as equations = "dx/dt = -k*x".')
+    with at(f"{origin}, equations"):
+        defined = in_order({name: expr for name, expr in formulas.items() if name not in states})
+    return Statements(formulas, tuple(states), tuple(defined), places)
+
+
+def _joined(text: str) -> Iterator[tuple[int, str]]:
+    """Each equation, with the number of its first line."""
+    parts: list[str] = []
+    first = depth = 0
+    for number, line in enumerate(text.splitlines(), 1):
+        line = line.partition("#")[0].strip()
+        if line:
+            first = first if parts else number
+            parts.append(line)
+            depth += line.count("(") - line.count(")")
+            if depth <= 0:
+                yield first, " ".join(parts)
+                parts, depth = [], 0
+    if parts:
+        yield first, " ".join(parts)
