@@ -1,0 +1,226 @@
+"""Fits of one study over seeds and settings, as independent jobs on local processes or a Dask cluster."""
+
+from __future__ import annotations
+
+import hashlib
+import html
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from itertools import product
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from greyscape.data.load import load
+from greyscape.data.sources import named_sources
+from greyscape.report.tables import write_csv
+from greyscape.store import write_atomically
+from greyscape.study.errors import StudyError
+from greyscape.study.keys import override, plain
+from greyscape.study.study import Study
+
+_NUMBERS = ["estimate", "low", "high", "allowed_low", "allowed_high", "theory_only"]
+_MOST_PANELS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    study: Study
+    settings: dict[str, Any]
+    seed: int
+    record: Path | None
+    """Where its results are kept, if they can be reused."""
+
+
+def sweep(
+    study: Study | str | os.PathLike[str],
+    seeds: int = 1,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    progress: Callable[[int, int], object] = lambda done, total: None,
+) -> pd.DataFrame:
+    """Fit and analyse `study` for each seed below `seeds` and each combination of the values in `vary`.
+
+    `vary` maps dotted keys to values, as in {"fit.adapt": ["exact", "learned"]}; text is read as `--set`
+    reads it. The jobs run on `jobs` local processes (by default one a core), so a script must call this
+    under `if __name__ == "__main__":`. With the address of a Dask `scheduler` they run on its workers,
+    which need greyscape but none of the files.
+
+    The table has a row for each setting, seed and parameter. A job that the study made fail has one row,
+    with the `error`. In the folder `out` go sweep.csv, sweep.html and each job's results, which are
+    reused while the study, the data and greyscape's version stay the same.
+    """
+    if seeds < 1 or (jobs is not None and jobs < 1):
+        raise StudyError("A sweep needs at least one seed and one process. Give numbers from 1.")
+    if jobs and scheduler:
+        raise StudyError("`jobs` counts local processes, and `scheduler` uses none. Give one of them.")
+    vary, folder = dict(vary or {}), None if out is None else Path(out)
+    planned = list(_plan(study if isinstance(study, Study) else Study.read(study), seeds, vary, folder))
+    results = {job: kept for job in planned if (kept := _kept(job))}
+    progress(len(results), len(planned))
+    for job, found in _run_all([job for job in planned if job not in results], jobs, scheduler):
+        results[job] = found
+        if job.record and "error" not in found:
+            write_atomically(job.record, json.dumps(found).encode())
+        progress(len(results), len(planned))
+    if all("error" in found for found in results.values()):
+        raise StudyError(results[planned[0]]["error"])
+    table = pd.DataFrame(
+        [row for job in planned for row in _rows(job, results[job])],
+        columns=[*vary, "seed", "parameter", *_NUMBERS, "verdict", "decided_by", "error"],
+    ).astype(dict.fromkeys(_NUMBERS, float))
+    if folder:
+        write_csv(table, folder / "sweep.csv")
+        write_atomically(folder / "sweep.html", _plot(table, list(vary)).encode())
+    return table
+
+
+def _plan(study: Study, seeds: int, vary: dict[str, Sequence[Any]], folder: Path | None) -> Iterator[_Job]:
+    """Every job. Each setting's study and data are read here, so that a mistake costs no fit."""
+    for key, values in vary.items():
+        if isinstance(values, str) or not len(values):
+            raise StudyError(f"`{key}` needs a list of values to vary over, such as KEY=A,B,C.")
+    for values in product(*vary.values()):
+        settings = {
+            key: override(f"{key}={value}")[1] if isinstance(value, str) else plain(value)
+            for key, value in zip(vary, values, strict=True)
+        }
+        variant = study.replace(settings)
+        identity = [version("greyscape"), plain(variant.spec), load(variant)[1].sha256]
+        digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20]
+        if folder:
+            (folder / "jobs").mkdir(parents=True, exist_ok=True)
+        # An edit to a Python function cannot be seen from here, so such a study is always fitted anew.
+        keep_in = folder if variant.callables is None and variant.network is None else None
+        for seed in range(seeds):
+            yield _Job(variant, settings, seed, keep_in and keep_in / "jobs" / f"{digest}-{seed}.json")
+
+
+def _kept(job: _Job) -> dict[str, Any] | None:
+    try:
+        return json.loads(job.record.read_bytes()) if job.record else None
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def _run_all(due: list[_Job], jobs: int | None, scheduler: str | None) -> Iterator[tuple[_Job, Any]]:
+    """Each job with its results, as they finish."""
+    if not due:
+        return
+    packed = cache(_pack)
+    with _executor(min(len(due), jobs or os.cpu_count() or 1), scheduler) as executor:
+        futures = {executor.submit(_run, *packed(job.study), job.seed): job for job in due}
+        try:
+            for future in as_completed(futures):
+                yield futures[future], future.result()
+        finally:
+            for future in futures:
+                future.cancel()
+
+
+@contextmanager
+def _executor(processes: int, scheduler: str | None) -> Iterator[Executor]:
+    if scheduler is None:
+        with ProcessPoolExecutor(processes, get_context("spawn")) as pool:  # JAX's threads forbid a fork
+            yield pool
+        return
+    try:
+        from distributed import Client
+
+        client = Client(scheduler, set_as_default=False)
+    except ImportError:
+        raise StudyError("A scheduler needs Dask. Install greyscape with its `dask` extra.") from None
+    except (OSError, ValueError) as error:
+        raise StudyError(f"No Dask scheduler answers at {scheduler}: {error}\nCheck the address.") from None
+    with client:
+        yield client.get_executor(pure=False)
+
+
+def _pack(study: Study) -> tuple[Study, dict[str, bytes]]:
+    """The study's files by their relative paths, and the study that reads them under the same labels."""
+    if study.frame is not None:
+        return study, {}
+    paths = list(named_sources(study).values())
+    root = os.path.commonpath([path.parent for path in paths])
+    files = {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
+    # A glob puts the file's name into the series' labels, even if it matches only one.
+    lone_match = len(files) == 1 and any(mark in file for file in study.spec.data.file for mark in "*?")
+    return study.replace({"data.file": ["*"] if lone_match else list(files)}), files
+
+
+def _run(study: Study, files: dict[str, bytes], seed: int) -> dict[str, Any]:
+    """One job, on a worker: the contents of results.json, or else an `error`."""
+    from greyscape.api import analyse, fit
+
+    study = study.replace()  # a worker's threads may share the one that they were sent
+    with tempfile.TemporaryDirectory() as temporary:
+        study.folder = Path(temporary)
+        for name, contents in files.items():
+            (study.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (study.folder / name).write_bytes(contents)
+        try:
+            return analyse(fit(study, seed=seed)).to_dict()
+        except StudyError as error:
+            return {"error": str(error)}
+
+
+def _rows(job: _Job, results: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    settings = {k: json.dumps(v) if isinstance(v, list | dict) else v for k, v in job.settings.items()}
+    which = {**settings, "seed": job.seed}
+    if "error" in results:
+        yield {**which, **results}
+    for name, found in results.get("parameters", {}).items():
+        interval, allowed = (found[key] or [None, None] for key in ("interval", "allowed"))
+        numbers = [found["estimate"], *interval, *allowed, (found["theory_only"] or {}).get("estimate")]
+        yield {**found, **which, "parameter": name, **dict(zip(_NUMBERS, numbers, strict=True))}
+
+
+def _plot(table: pd.DataFrame, keys: list[str]) -> str:
+    """An offline page with a panel for each parameter: each seed's estimate and interval, by setting."""
+
+    def text(value: Any) -> str:
+        return html.escape(str(value), quote=False)  # Plotly reads tags in labels
+
+    names = list(table.parameter.dropna().unique())
+    shown = names[:_MOST_PANELS]
+    figure = make_subplots(rows=max(len(shown), 1), subplot_titles=[text(name) for name in shown])
+    for panel, name in enumerate(shown, 1):
+        own = table[table.parameter == name]
+        for seed, rows in own.groupby("seed"):
+            points = go.Scatter(
+                x=[", ".join(map(text, values)) or "as written" for values in rows[keys].to_numpy(object)],
+                y=rows.estimate,
+                error_y={"array": rows.high - rows.estimate, "arrayminus": rows.estimate - rows.low},
+                hovertext=rows.verdict,
+                name=f"seed {seed}",
+                offsetgroup=str(seed),
+                mode="markers",
+                marker_color="#2a6f97",
+            )
+            figure.add_trace(points, panel, 1)
+        low, high = own[["estimate", "low", "high"]].stack().agg(["min", "max"])
+        margin = (high - low or abs(high)) / 10  # left to itself, the axis of grouped points reaches to zero
+        figure.update_yaxes(range=[low - margin, high + margin], row=panel)
+    omitted = f" (the first {len(shown)} of {len(names)} parameters)" if names != shown else ""
+    figure.update_xaxes(type="category", title_text=text(", ".join(keys)))
+    return figure.update_layout(
+        title=f"Each seed's estimate and interval{omitted}",
+        height=120 + 280 * len(shown),
+        scattermode="group",
+        scattergap=0.6,
+        showlegend=False,
+        template="plotly_white",
+    ).to_html(include_plotlyjs=True, config={"displayModeBar": False})
