@@ -4,7 +4,6 @@ The papers are Takeishi and Kalousis (AISTATS 2023) and Yin et al. (APHYNITY, IC
 quoted from them, or from a run of the authors' code. --small shrinks the data, to try the harness out.
 """
 
-import json
 import tempfile
 from dataclasses import dataclass, replace
 from functools import partial
@@ -109,7 +108,7 @@ def reaction_diffusion_noisy(bench):
     local = "du/dt = a*laplacian(u) + net(u, v)\ndv/dt = b*laplacian(v) + net(u, v)"
     beliefs = {
         "`spatial`": (study, "spatial"),
-        "`net(u, v)`": (study.replace([f"equations={json.dumps(local)}"]), "norm"),
+        "`net(u, v)`": (study.replace(equations=local), "norm"),
     }
     for belief, (variant, regularizer) in beliefs.items():
         off = percent_off(gs.fit(variant).landscape(regularizer).estimate, DIFFUSION)

@@ -161,11 +161,12 @@ def system_row(name, records):
 def summarise(records):
     """Titled tables. The blind spot is reported apart from both halves, and failed runs apart from all."""
     fitted = [record for record in records if "failed" not in record]
+    blind = [record for record in fitted if record["blind"]]
     halves = grouped([record for record in fitted if not record["blind"]], "half")
     failures = Counter((record["system"], record["failed"]) for record in records if "failed" in record)
     return {
         **{f"The {half} half": rates_table(group) for half, group in sorted(halves.items())},
-        "The blind spot": rates_table([record for record in fitted if record["blind"]]),
+        "The blind spot": [{**row, "goal": None} for row in rates_table(blind)],
         "Each system": [system_row(*group) for group in grouped(fitted, "system").items()],
         "Failed runs": [{"system": name, "runs": n, "failed": why} for (name, why), n in failures.items()],
     }
