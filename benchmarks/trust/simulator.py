@@ -133,10 +133,10 @@ class System:
 
     def study(self, seed=0, noise="independent", **keys):
         """A `greyscape.Study` of one draw of the data. `keys` replace whole tables of it."""
-        import greyscape as gs
+        from greyscape.study.study import Study
 
         tables = self.tables
-        return gs.Study(**{**tables.pop("data"), **tables, "data": self.data(seed, noise), **keys})
+        return Study(**{**tables.pop("data"), **tables, "data": self.data(seed, noise), **keys})
 
 
 def rms(values):
