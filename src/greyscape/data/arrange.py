@@ -30,7 +30,7 @@ from greyscape.study.system import System
 def arrange(rows: Rows, study: Study, system: System, training: bool) -> Dataset:
     """For `training`, the rows and series that tell nothing about the measurements are left out."""
     equations, notes = system.equations, list(rows.notes)
-    columns = _columns(rows, study, system, notes if training else [])
+    columns = _columns(rows, study, system, training, notes)
     columns = _timed(columns, rows, notes)
     long_inputs = any(name in rows.owned for name in equations.inputs)
     if rows.owned and (equations.states or long_inputs):
@@ -47,23 +47,27 @@ def arrange(rows: Rows, study: Study, system: System, training: bool) -> Dataset
     return _dataset(columns, rows, study, system, notes)
 
 
-def _columns(rows: Rows, study: Study, system: System, notes: list[str]) -> Columns:
+def _columns(rows: Rows, study: Study, system: System, training: bool, notes: list[str]) -> Columns:
     count = len(rows.time)
     columns: Columns = {SERIES: rows.series, TIME: rows.time, SOURCE: np.arange(count)}
     like = next(iter(rows.values.values()), rows.time)
-    for name in system.equations.measured:
+    for name, noise in zip(system.equations.measured, system.noise, strict=True):
         values = rows.values[name] if name in rows.values else np.full(like.shape, np.nan, like.dtype)
         counts = rows.owned.get(name, np.True_) & (np.True_ if rows.kept is None else rows.kept)
-        if missing := int((np.isnan(values) & counts).sum()):
+        if training and (missing := int((np.isnan(values) & counts).sum())):
             verb = "is" if missing == 1 else "are"
             notes.append(f"{counted(missing, 'measurement')} of `{name}` {verb} missing, and skipped.")
         if rows.kept is not None:
             if removed := int((~np.isnan(values) & ~rows.kept).sum()):
                 notes.append(f"`where` leaves out {counted(removed, 'measurement')} of `{name}`.")
             values = np.where(rows.kept, values, np.nan)
+        if not training and noise == "log" and (values <= 0).any():
+            notes.append(f"{counted(int((values <= 0).sum()), 'value')} of `{name}` not above 0: skipped.")
+            values = np.where(values > 0, values, np.nan)
         columns["measured", name] = values
         if name in rows.sd:
-            columns["sd", name] = np.where(present(values), rows.sd[name], np.nan)
+            sd = rows.sd[name] if training else np.where(rows.sd[name] > 0, rows.sd[name], 1)
+            columns["sd", name] = np.where(present(values), sd, np.nan)
     for name, values in rows.jumps.items():
         if (empty := int(np.isnan(values).sum())) and not rows.owned:
             notes.append(f"{counted(empty, 'empty cell')} among the jumps of `{name}`: taken as zero.")

@@ -119,8 +119,8 @@ def flattened(arrays: Arrays, data: DataSpec, place: str) -> tuple[pd.DataFrame,
     widest = max(values, key=lambda key: (values[key].ndim, values[key].size))
     if values[widest].ndim not in (1, 2):
         raise StudyError(
-            f"{place}: {quoted(widest)} has the shape {values[widest].shape}, not (rows) or (series, time).\n"
-            "If it is a field, add a [grid] table."
+            f"{place}: {quoted(widest)} has the shape {values[widest].shape}.\n"
+            "Give it the shape (rows) or (series, time), or add a [grid] table for fields."
         )
     time = next((key for key in values if folded(key) == folded(str(data.time))), None)
     if dims:

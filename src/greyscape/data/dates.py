@@ -80,6 +80,12 @@ def _parsed(table: Table, index: int, date_format: str | None) -> tuple[pd.Serie
     elif _CLOCK.fullmatch(texts.iloc[0]):
         clock = texts.where(texts.str.fullmatch(_CLOCK)).str.replace(r"(?<=\d),", ".", regex=True)
         readings = [pd.to_timedelta(clock, errors="coerce")]
+        hours = readings[0].dt.total_seconds() / 3600
+        midnight = (hours.diff() < -12) & (hours < hours.iloc[0]) & (hours.max() < 24)
+        for row in hours.index[midnight][:1]:
+            raise StudyError(
+                f"{place(row)} seems to follow midnight. Give each time its date, or sort the rows."
+            )
     else:
         readings = [_read(texts, "ISO8601", table.place)]
         if readings[0].isna().any():

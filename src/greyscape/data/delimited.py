@@ -12,25 +12,28 @@ import numpy as np
 import pandas as pd
 
 from greyscape.data.header import SEARCHED, find_header, uncommented, without_padding
-from greyscape.data.table import Column, Table, check_size, folded, tidy
+from greyscape.data.table import Column, LayoutError, Table, check_size, folded, tidy
+from greyscape.study import limits
 from greyscape.study.errors import StudyError, quoted
 from greyscape.study.keys import decode
 from greyscape.study.schema import DataSpec
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
-_REMARK = re.compile(r"#+(\s.*|[^\d,;|\t][^,;|\t]*)?(?<!#N/A)(?<![!?])|# .*")
+_REMARK = re.compile(r"#+( .*|[^\d,;|\t][^,;|\t]*(?<!#N/A)(?<![!?]))?")
+"""A line of comment, as opposed to one that begins with a cell such as #1, #N/A or #DIV/0!."""
 
 
 def read_delimited(raw: bytes, place: str, data: DataSpec, wanted: Collection[Column]) -> Table:
-    check_size(max(raw.count(b"\n"), raw.count(b"\r")) - 1, 1, place)
     text = decode(raw, place).rstrip("\x1a\0")
     if "\0" in text:
         raise StudyError(f"{place}: this is not a text file. Save it as CSV, Excel, Parquet or .npz.")
-    lines = re.sub("\r+\n?", "\n", text).split("\n")
+    lines = text.split("\n")
+    if max(map(len, lines)) > limits.LINE_CHARACTERS:
+        raise StudyError(f"{place}: a line is over {limits.LINE_CHARACTERS:,} characters. Write one a row.")
     filled = [number for number in range(data.skip, len(lines)) if lines[number].strip(" ")]
     if not filled:
         cause = f"nothing is left after skip = {data.skip}" if data.skip else "the file is empty"
-        raise StudyError(f"{place}: {cause}. It needs a header, and a row for each measurement.")
+        raise LayoutError(f"{place}: {cause}. It needs a header, and a row for each measurement.")
     separator, top, rows = _layout([lines[number] for number in filled[:SEARCHED]], data, wanted, place)
     if not data.header:
         top = next((i for i, number in enumerate(filled[:SEARCHED]) if lines[number][0] != "#"), 0)
@@ -98,7 +101,7 @@ def _cells(lines: list[str], numbers: list[int], separator: str, width: int, pla
         if found:
             place += f", line {numbers[min(int(found[2]) - 1 - (found[1] == 'line'), len(numbers) - 1)] + 1}"
         cause = "a quote is never closed" if "EOF" in str(error) else "there are more cells than headers"
-        raise StudyError(f"{place}: {cause}. Mend that line.") from None
+        raise LayoutError(f"{place}: {cause}. Mend that line.") from None
     return cells.iloc[1:].reset_index(drop=True)
 
 
@@ -108,14 +111,14 @@ def _check_widths(table: Table, cells: pd.DataFrame) -> None:
     beyond = cells.iloc[:, width:].to_numpy()
     for row, column in np.argwhere(beyond != ""):
         if beyond[row, column].strip():
-            raise StudyError(
+            raise LayoutError(
                 f"{table.at(row)}: {quoted(beyond[row, column])} stands beyond the last of {width} columns.\n"
                 "Give every column a header, and put quotes round a cell that holds the separator. "
                 "If the header was not found, set `skip` or `separator`."
             )
     if table.separator == " " and width > 1:
         for row in np.flatnonzero(cells[width - 1] == "")[:1]:
-            raise StudyError(
+            raise LayoutError(
                 f"{table.at(row)}: there are fewer than {width} cells, and white space does not show which "
                 "is missing.\nWrite NA in its place, and put quotes round a header that has a space."
             )

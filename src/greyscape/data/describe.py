@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from greyscape.data.dataset import Dataset
@@ -36,9 +38,8 @@ def _data(study: Study, system: System, dataset: Dataset) -> list[str]:
     size = counted(int((dataset.source >= 0).sum()), "frame" if dataset.grid else "row")
     size += f" of {' x '.join(map(str, dataset.grid))}" if dataset.grid else ""
     names = f" ({listed(dataset.labels, 6)})" if len(dataset.labels) > 1 else ""
-    lines = [
-        f"Data: {size} in {counted(len(dataset.labels), 'series')}{names}, from {listed(data.file, 3) or 'memory'}"
-    ]
+    source = listed(data.file, 3) or "memory"
+    lines = [f"Data: {size} in {counted(len(dataset.labels), 'series')}{names}, from {source}"]
     time = dataset.time + dataset.origin[dataset.series]
     if system.equations.states or time.any():
         source = f"steps of {data.step:g}" if data.step else f"column {data.time or 't'}"
@@ -66,11 +67,15 @@ def _names(study: Study, system: System, dataset: Dataset) -> list[str]:
     for name, value in zip(equations.constants, system.constants, strict=True):
         details[name].append(f"{value:g}")
     table = [
-        (name, role, ", ".join([*([f'column "{column}"'] if column else []), *details[name]]))
+        (name, role, ", ".join([*([_column(column)] if column else []), *details[name]]))
         for name, role, column in system.roles
     ]
     widths = [max(len(row[i]) for row in table) for i in (0, 1)]
     return [f"  {name:{widths[0]}}  {role:{widths[1]}}  {rest}" for name, role, rest in table]
+
+
+def _column(title: str) -> str:
+    return title if re.fullmatch(r"column \d+", title) else f'column "{title}"'
 
 
 def _start(start: Initial, field: bool) -> str:

@@ -17,6 +17,7 @@ SEARCHED = 300
 """How many rows from the top may hold the header."""
 
 _VALUE = re.compile(r"[-+−<>≤≥]? ?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?|.*\d[-/.:]\d.*|.*\b\d{4}\b.*")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average|median|sd|stdev):?", re.IGNORECASE)
 
 
 def find_header(rows: Sequence[Sequence[str]], wanted: Collection[Column]) -> tuple[int, int]:
@@ -40,7 +41,7 @@ def uncommented(row: Sequence[str]) -> list[str]:
 
 
 def without_padding(table: Table, wanted: Collection[Column], stepped: bool) -> Table:
-    """`table` without empty rows and a row of units. If rows are steps in time, inner empty ones stay."""
+    """`table` without empty rows, a row of units and closing totals. Empty steps in time stay."""
     empty = np.ones(len(table.cells), bool)
     for index in table.cells:
         cells = table.cells[index][empty]
@@ -58,5 +59,11 @@ def without_padding(table: Table, wanted: Collection[Column], stepped: bool) -> 
         if texts and not any(map(_VALUE.fullmatch, texts)) and not set(texts) & set(below):
             keep[first] = False
             notes += (f"{table.at(first)} was skipped as a row of units: {listed(texts)}.",)
+    for last in np.flatnonzero(keep)[:-4:-1] if wanted else ():
+        index, label = next(((i, t) for i, t in enumerate(map(tidy, table.cells.iloc[last])) if t), (0, ""))
+        if not _SUMMARY.fullmatch(label) or (table.cells[index] == table.cells.iat[last, index]).sum() > 1:
+            break
+        keep[last] = False
+        notes += (f"{table.at(last)} was skipped as a summary of the others: {label}.",)
     cells = table.cells if keep.all() else table.cells[keep].reset_index(drop=True)
     return dataclasses.replace(table, cells=cells, lines=table.lines[keep], notes=notes)

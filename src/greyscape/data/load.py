@@ -14,12 +14,12 @@ from greyscape.data import matching
 from greyscape.data.arrange import arrange
 from greyscape.data.dataset import Dataset
 from greyscape.data.fields import Fields
+from greyscape.data.relinking import Relinker
 from greyscape.data.soundness import check_informative, check_measured, check_usable
 from greyscape.data.sources import named_sources, read_tables
-from greyscape.data.table import Column, absent, folded
+from greyscape.data.table import Column, LayoutError, absent, folded
 from greyscape.data.tabular import Tables
 from greyscape.study.errors import StudyError, listed
-from greyscape.study.initial import initial_columns
 from greyscape.study.linking import link
 from greyscape.study.study import Overrides, Study, changes
 from greyscape.study.system import System
@@ -35,11 +35,13 @@ def load(study: Study) -> tuple[System, Dataset]:
     layout = {_title(source, column, _key(study, column)) for column in matching.layout_columns(study)}
     given = [*data.columns.values(), *data.jumps.values(), *matching.sd_columns(study).values()]
     headers = [header for header in source.headers if header and header not in layout]
-    columns = matching.match(study, headers, {str(source.title(column)) for column in given})
+    claimed = {str(source.title(column)) for column in given}
+    columns = matching.match(study, headers, claimed)
     titles = {name: _title(source, column, f"columns.{name}") for name, column in columns.items()}
     system = link(study, titles, [header for header in source.headers if header])
     _check_time(study, source)
-    rows = source.rows(columns)
+    rows = source.rows(columns, training=True)
+    rows.notes += matching.near_misses(study, [h for h in headers if h not in claimed], columns)
     check_measured(rows, study, system)
     dataset = arrange(rows, study, system, training=True)
     check_usable(dataset, rows, study, system)
@@ -59,63 +61,28 @@ def load_new(study: Study, system: System, source: Any, overrides: Overrides = (
             raise StudyError(f"`{key}` is part of the fit. For new data, only keys of [data] can be set.")
     base = study.replace({"data.where": None, "data.file": source})
     base.folder = Path.cwd()
-    data, attempts = study.spec.data, {}
+    attempts: dict[str, Study] = {}
     for dropped in (_LAYOUT[1:], (), _LAYOUT, _LAYOUT + _NOTATION):
         attempt = base.replace({f"data.{key}": None for key in dropped}).replace(dict(edits))
         attempts.setdefault(attempt.spec.data.model_dump_json(), attempt)
     errors = []
     for attempt in attempts.values():
         try:
-            numbered = attempt.spec.data.header == data.header
-            return _load_new(attempt, system, _by_file(study), dict(edits), numbered)
+            return _load_new(attempt, study, system, dict(edits))
         except StudyError as error:
             errors.append(error)
-    raise errors[0]
+    raise min(errors, key=lambda error: isinstance(error, LayoutError))
 
 
-def _load_new(study: Study, system: System, by_file: bool, edits: dict[str, Any], numbered: bool) -> Dataset:
-    """`numbered` says that the source is laid out as the study's file, so that column numbers still hold."""
-    data, links = study.spec.data, dict(system.links)
-    source = _open(
-        study.replace(long=None), by_file, {*matching.wanted_columns(study), *links, *links.values()}
-    )
-
-    def found(key: str, *options: Column | None) -> Column | None:
-        """The first option that the source has. One that was set for this source must be there."""
-        if f"data.{key}" in edits or key.partition(".")[2] in edits.get(f"data.{key.partition('.')[0]}", ()):
-            _title(source, options[0] or "", key)
-        usable = [c for c in options if c is not None and (numbered or not isinstance(c, int))]
-        return next((column for column in usable if source.title(column) is not None), None)
-
-    keys: dict[str, Any] = {
-        "series": [column for column in data.series if "data.series" in edits or source.title(column)],
-        "jumps": {state: c for state, column in data.jumps.items() if (c := found(f"jumps.{state}", column))},
-    }
-    if data.time is not None:
-        keys["time"] = found("time", data.time, "t") or data.time
-    if not (data.long and found("long", data.long.name)):
-        keys["long"] = None
-    notes = [
-        f"There is no column of jumps for `{s}`, so it has none."
-        for s in data.jumps
-        if s not in keys["jumps"]
-    ]
-    study = study.replace(keys)
+def _load_new(study: Study, fitted: Study, system: System, edits: dict[str, Any]) -> Dataset:
+    links = dict(system.links)
+    wanted = {*matching.wanted_columns(study), *links, *links.values(), "t"}
+    source = _open(study.replace(long=None), _by_file(fitted), wanted)
+    relinker = Relinker(study, fitted, system, edits)
+    study, notes = relinker.adapted(source)
     if isinstance(source, Tables):
         source = Tables(source.tables, study, source.by_file)
-    columns = {}
-    for name, header in links.items():
-        given = data.columns.get(name)
-        own = [name] * (isinstance(given, int) and f"data.columns.{name}" not in edits and not numbered)
-        column = found(f"columns.{name}", *own, given, header, name)
-        rivals = [other for other in links if other != name and folded(other) == folded(str(column))]
-        if column is not None and not (rivals and source.title(column) != column):
-            columns[name] = column
-        elif name in system.equations.inputs or name in initial_columns(study):
-            raise absent(source.headers, given or header, source.place, name)
-    if not columns and data.time is None and not data.step:
-        raise StudyError(f"{source.place}: it has none of the columns {listed(links.values())}. Add them.")
-    rows = source.rows(columns)
+    rows = source.rows(relinker.columns(source), training=False)
     rows.notes += notes
     dataset = arrange(rows, study, system, training=False)
     check_usable(dataset, rows, study, system)
@@ -150,15 +117,13 @@ def _title(source: Tables | Fields, column: Column, key: str) -> str:
 
 
 def _check_time(study: Study, source: Tables | Fields) -> None:
-    data, model = study.spec.data, study.statements
-    uses_t = study.callables is None and any("t" in expr.names() for expr in model.formulas.values())
-    if (model.states or uses_t) and data.time is None and not data.step and not study.spec.grid:
-        likely = [
-            h for h in source.headers if h == "t" or folded(h).startswith(("time", "date", "day", "year"))
-        ]
+    data = study.spec.data
+    if matching.needs_time(study) and data.time is None and not data.step and not study.spec.grid:
+        likely = [h for h in source.headers if h == "t" or folded(h).startswith(("time", "date", "day"))]
         raise StudyError(
             f'{study.origin}, data: the equations need the time.\nAdd time = "{(likely or ["..."])[0]}" to '
-            f"[data], or `step` if the rows are evenly spaced. The data's columns are {listed(source.headers)}."
+            "[data], or `step` if the rows are evenly spaced. "
+            f"The data's columns are {listed(source.headers)}."
         )
 
 
@@ -168,5 +133,5 @@ def _hashed(dataset: Dataset) -> Dataset:
     arrays = [dataset.offsets, dataset.time, dataset.origin, dataset.measured, dataset.sd, dataset.inputs]
     arrays += [dataset.jumps, *dataset.extras.values(), *(codes for _, codes in dataset.groups.values())]
     for array in arrays:
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     return dataclasses.replace(dataset, sha256=digest.hexdigest())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 
 from greyscape.data.table import Column, folded, tidy
 from greyscape.study.errors import StudyError, at, guess, listed, quoted
@@ -35,6 +36,12 @@ def sd_columns(study: Study) -> dict[str, Column]:
     return {name: noise["sd"] for name, noise in study.spec.noise.items() if isinstance(noise, dict)}
 
 
+def needs_time(study: Study) -> bool:
+    model = study.statements
+    written = study.callables is None and any("t" in expr.names() for expr in model.formulas.values())
+    return bool(model.states) or written
+
+
 def layout_columns(study: Study) -> list[Column]:
     """The columns that say which row is which, and never link."""
     data = study.spec.data
@@ -53,6 +60,16 @@ def wanted_columns(study: Study) -> set[Column]:
         *group_columns(study),
         *(test.names() - {"t"} if test else ()),
     }
+
+
+def near_misses(study: Study, headers: Sequence[str], columns: Mapping[str, Column]) -> list[str]:
+    """A note for each hidden state that an unused column seems meant for, as "x (cm)" is for `x`."""
+    stems = {re.split(r" ?[(\[]", folded(h))[0]: h for h in headers if h not in columns.values()}
+    return [
+        f"`{name}` is hidden. If the column {quoted(stems[folded(name)])} measures it, add it to `columns`."
+        for name in study.statements.states
+        if name not in columns and name not in study.spec.data.hidden and folded(name) in stems
+    ]
 
 
 def match(study: Study, headers: Sequence[str], claimed: Collection[str]) -> dict[str, Column]:

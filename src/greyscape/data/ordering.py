@@ -55,7 +55,7 @@ def in_time_order(columns: Columns, notes: list[str]) -> Columns:
         for (kind, _), values in columns.items()
         if kind in ("measured", "sd", "extra")
     ]
-    empty = sum(~present(values) for (kind, _), values in columns.items() if kind == "measured")
+    empty = np.sum([~present(values) for (kind, _), values in columns.items() if kind == "measured"], axis=0)
     return take(columns, np.lexsort((*flat[::-1], empty, columns[SOURCE] * step[moment], moment)))
 
 
@@ -80,9 +80,8 @@ def merged(columns: Columns) -> Columns:
             joined[kind, name][offset[moment[has]] + ranks[name][has].astype(int)] = values[has]
         else:
             grouped = pd.Series(values).groupby(moment)
-            joined[kind, name] = np.repeat(
-                grouped.last() if kind == "input" else grouped.first(), depth
-            ).to_numpy()
+            chosen = grouped.last() if kind == "input" else grouped.first()
+            joined[kind, name] = np.repeat(chosen.to_numpy(), depth)
     return joined
 
 

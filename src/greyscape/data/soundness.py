@@ -55,9 +55,9 @@ def check_usable(dataset: Dataset, rows: Rows, study: Study, system: System) -> 
         if equations.states and name not in (*study.spec.data.hold, *study.spec.data.linear):
             for place in faulty(values != values[first][series]):
                 raise StudyError(
-                    f"{place}: the input `{name}` varies, and the study does not say how it goes between rows."
-                    f'\nAdd hold = ["{name}"] to [data] if it is set in steps, or linear = ["{name}"] if it '
-                    "changes smoothly. A wrong guess would bias the rates."
+                    f"{place}: the input `{name}` varies, and the study does not say how it goes between "
+                    f'rows.\nAdd hold = ["{name}"] to [data] if it is set in steps, or linear = ["{name}"] '
+                    "if it changes smoothly. A wrong guess would bias the rates."
                 )
     for index, name in enumerate(equations.measured):
         if system.noise[index] == "log":

@@ -17,6 +17,10 @@ Column = str | int
 """A header, or a column's number from 1."""
 
 
+class LayoutError(StudyError):
+    """The source is not laid out as the study says."""
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     place: str
@@ -71,7 +75,7 @@ def find(headers: Sequence[str], column: Column, place: str) -> int | None:
 def absent(headers: Sequence[str], column: Column, place: str, key: str) -> StudyError:
     what = f"number {column}" if isinstance(column, int) else quoted(column)
     shown = [header or f"(number {number})" for number, header in enumerate(headers, 1)]
-    return StudyError(
+    return LayoutError(
         f"{place}: there is no column {what}, which `{key}` asks for.{guess(column, headers)}\n"
         f"The data's columns are {listed(shown)}."
     )
@@ -93,6 +97,7 @@ def folded(text: str) -> str:
 def check_size(rows: int, columns: int, place: str) -> None:
     if rows > limits.ROWS or columns > limits.COLUMNS or rows * columns > limits.CELLS:
         raise StudyError(
-            f"{place}: {rows:,} rows by {columns:,} columns is too much. The limits are {limits.ROWS:,} rows, "
-            f"{limits.COLUMNS:,} columns and {limits.CELLS:,} cells.\nThin the rows, or drop unused columns."
+            f"{place}: {rows:,} rows by {columns:,} columns is too much. The limits are {limits.ROWS:,} "
+            f"rows, {limits.COLUMNS:,} columns and {limits.CELLS:,} cells.\n"
+            "Thin the rows, or drop unused columns."
         )

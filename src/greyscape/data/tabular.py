@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,7 +33,7 @@ class Tables:
 
     @cached_property
     def headers(self) -> list[str]:
-        """All that a name could link to. A header that differs from an earlier table's in case is that one."""
+        """All that a name could link to. Tables may differ in the letter case of a header."""
         found = list(self.tables[0].headers)
         for table in self.tables[1:]:
             taken = {table.find(h) for h in found if table.headers.count(h) < 2}
@@ -60,7 +62,7 @@ class Tables:
                 self.tables, np.split(self.names[1] == name, self.starts[1:-1]), strict=True
             ):
                 index = table.need(self.data.long.value, "long")
-                part = Table(**vars(table) | {"cells": table.cells[own], "lines": table.lines[own]})
+                part = dataclasses.replace(table, cells=table.cells[own], lines=table.lines[own])
                 parts.append(np.full(len(own), np.nan))
                 parts[-1][own] = numbers(part, index, self.data.decimal)
             return np.concatenate(parts)
@@ -73,7 +75,7 @@ class Tables:
             ]
         )
 
-    def rows(self, columns: Mapping[str, Column]) -> Rows:
+    def rows(self, columns: Mapping[str, Column], training: bool) -> Rows:
         study, data = self.study, self.data
         names, series = labelled([self._series(table) for table in self.tables])
         values = {
@@ -90,10 +92,10 @@ class Tables:
             rows.jumps[state] = self.numbers(column, "jumps", optional=True)
         for name, column in matching.sd_columns(study).items():
             if name in values and not np.isnan(values[name]).all():
-                rows.sd[name] = self.numbers(column, f"noise.{name}")
+                rows.sd[name] = self.numbers(column, f"noise.{name}", optional=not training)
         for per in {parameter.per for parameter in study.spec.parameters.values()}:
             if per is not None and per not in ("series", "window"):
-                rows.groups[str(per)] = labelled([self._group(table, per) for table in self.tables])
+                rows.groups[str(per)] = labelled([self._group(table, per, training) for table in self.tables])
         for name, column in columns.items():
             if self.names and (index := self._long_name(column)) is not None:
                 rows.owned[name] = self.names[1] == index
@@ -104,6 +106,8 @@ class Tables:
             check_restarts(self.tables, rows, study, columns)
         if test := matching.condition(study):
             place = f"{study.origin}, data.where"
+            for name in sorted(test.names()):
+                self._check_operand(name, rows)
             kept = holds(test, lambda name: self._operand(name, rows), self._text, place)
             rows.kept = np.broadcast_to(kept, series.shape)
         return rows
@@ -129,9 +133,9 @@ class Tables:
             )
         return texts
 
-    def _group(self, table: Table, per: Column) -> np.ndarray:
-        if per == "sheet" and table.sheet:
-            return np.full(len(table.cells), table.sheet, object)
+    def _group(self, table: Table, per: Column, training: bool) -> np.ndarray:
+        if per == "sheet" and (table.sheet or (not training and table.find(per) is None)):
+            return np.full(len(table.cells), table.sheet or table.file or "1", object)
         if per == "file" and (self.by_file or table.find(per) is None):
             return np.full(len(table.cells), table.file or "1", object)
         return self._filled(table, table.need(per, "per"))
@@ -140,21 +144,26 @@ class Tables:
         column = self.data.columns.get(name, name)
         return np.concatenate([labels(table, table.need(column, "where")) for table in self.tables])
 
+    def _settled(self, rows: Rows) -> dict[str, Any]:
+        """What `where` may use besides the columns."""
+        known = {name: p.value for name, p in self.study.spec.parameters.items() if p.value is not None}
+        return known | ({"t": rows.time} if self.data.time is not None or self.data.step else {})
+
+    def _check_operand(self, name: str, rows: Rows) -> None:
+        if name not in {*rows.values, *self._settled(rows)} and self.title(name) is None:
+            raise StudyError(
+                f"{self.study.origin}, data.where: {quoted(name)} is not a column."
+                f"{guess(name, [*self.headers, *rows.values])}\nText needs quotes, as in group == 'A'. "
+                f"The data's columns are {listed(self.headers)}."
+            )
+
     def _operand(self, name: str, rows: Rows) -> np.ndarray | float:
         """The values of a name in `where`. In a long table, a row sees the other names at its time."""
-        known = self.study.spec.parameters.get(name)
-        if name == "t" and (self.data.time is not None or self.data.step):
-            return rows.time
-        if name in rows.values or self.title(name) is not None:
-            values = rows.values[name] if name in rows.values else self.numbers(name, "where")
-            if name in rows.owned or self._long_name(name) is not None:
-                beside = pd.Series(values).groupby([rows.series, rows.time]).transform("mean")
-                return np.where(np.isnan(values), beside, values)
-            return values
-        if known and known.value is not None:
-            return known.value
-        raise StudyError(
-            f"{self.study.origin}, data.where: {quoted(name)} is not a column."
-            f"{guess(name, [*self.headers, *rows.values])}\nText needs quotes, as in group == 'A'. "
-            f"The data's columns are {listed(self.headers)}."
-        )
+        settled = self._settled(rows)
+        if name in settled and (name == "t" or name not in self.headers):
+            return settled[name]
+        values = rows.values[name] if name in rows.values else self.numbers(name, "where")
+        if name in rows.owned or self._long_name(name) is not None:
+            beside = pd.Series(values).groupby([rows.series, rows.time]).transform("mean")
+            return np.where(np.isnan(values), beside, values)
+        return values

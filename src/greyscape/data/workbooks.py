@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import io
+import re
+import warnings
 import zipfile
 from collections.abc import Collection
 from typing import Any
@@ -13,7 +16,7 @@ import pandas as pd
 
 from greyscape.data.failures import reading
 from greyscape.data.header import SEARCHED, find_header, without_padding
-from greyscape.data.table import Column, Table, check_size, find, tidy
+from greyscape.data.table import Column, LayoutError, Table, check_size, find, tidy
 from greyscape.study import limits
 from greyscape.study.errors import StudyError, guess, listed, quoted
 from greyscape.study.schema import DataSpec
@@ -23,11 +26,10 @@ def read_workbook(raw: bytes, place: str, data: DataSpec, wanted: Collection[Col
     """The sheets that `data.sheet` names; by default, the one sheet that has the study's columns."""
     import python_calamine
 
-    with reading(place, "workbook"):
+    # calamine warns of a change to how it loads merged cells, which are not used here.
+    with reading(place, "workbook"), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         if raw.startswith(b"PK"):
-            unpacked = sum(item.file_size for item in zipfile.ZipFile(io.BytesIO(raw)).infolist())
-            if unpacked > limits.TABLE_BYTES:
-                raise StudyError(f"{place}: it unpacks to over {limits.TABLE_BYTES:,} bytes. Save it as CSV.")
+            _check_extent(zipfile.ZipFile(io.BytesIO(raw)), place)
         book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(raw))
         named = bool(data.sheet) and "*" not in data.sheet
         sheets = {}
@@ -55,15 +57,28 @@ def read_workbook(raw: bytes, place: str, data: DataSpec, wanted: Collection[Col
     skipped = [name for name, (_, score) in sheets.items() if score < least]
     if skipped:
         note = f"{place}: these sheets lack the study's columns, and were skipped: {listed(skipped)}."
-        tables[0] = Table(**vars(tables[0]) | {"notes": (*tables[0].notes, note)})
+        tables[0] = dataclasses.replace(tables[0], notes=(*tables[0].notes, note))
     return tables if data.sheet else tables[:1]
+
+
+def _check_extent(archive: zipfile.ZipFile, place: str) -> None:
+    """A sheet is read as a full rectangle, so one stray cell far away could take all the memory."""
+    if sum(item.file_size for item in archive.infolist()) > limits.TABLE_BYTES:
+        raise StudyError(f"{place}: it unpacks to over {limits.TABLE_BYTES:,} bytes. Save it as CSV.")
+    for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
+        rows = columns = 0
+        for cell in re.finditer(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>/]*><[^/]', archive.read(name)):
+            column = sum((letter - 64) * 26**power for power, letter in enumerate(cell[1][::-1]))
+            rows, columns = max(rows, int(cell[2])), max(columns, column)
+        check_size(rows, columns, place)
 
 
 def _named(sheets: list[str], name: str, place: str) -> str:
     index = find([tidy(sheet) for sheet in sheets], name, place)
     if index is None:
-        raise StudyError(
-            f"{place}: there is no sheet {quoted(name)}.{guess(name, sheets)}\nThe sheets are {listed(sheets)}."
+        raise LayoutError(
+            f"{place}: there is no sheet {quoted(name)}.{guess(name, sheets)}\n"
+            f"The sheets are {listed(sheets)}."
         )
     return sheets[index]
 

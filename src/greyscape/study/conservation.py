@@ -27,7 +27,7 @@ def broken_sums(model: Statements, constants: Mapping[str, float]) -> list[str]:
     scale = np.where(scale > 0, scale, np.abs(theory).max(axis=0))[moving]
     theory, hybrid = theory[:, moving] / scale, hybrid[:, moving] / scale
     theory /= np.abs(theory).max(axis=1, keepdims=True, initial=1e-300)
-    triangle = np.linalg.qr(theory, mode="r")
+    triangle = np.linalg.qr(theory).R
     sums: list[str] = []
     independent: list[int] = []
     for column in range(len(moving)):

@@ -50,7 +50,7 @@ def parse(text: str, forms: Collection[str] = EQUATION_FORMS) -> Expr:
     if not text.strip():
         raise StudyError("the formula is empty. Write one, such as `a*x`.")
     leaves: dict[str, Expr] = {}
-    words = []
+    words: list[str] = []
     for token in _TOKEN.finditer(text):
         if len(words) > 4 * limits.FORMULA_NODES:
             raise too_large()

@@ -29,10 +29,13 @@ _TEXT_KEYS = ("title", "equations", "data.file", "data.sheet", "data.where", "an
 
 
 def decode(raw: bytes, place: str) -> str:
-    found = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    """The text of a file, with every kind of line end as a newline."""
+    matches = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"])
+    # A short text with Greek letters scores better as Windows-1252, but is never valid UTF-8 by chance.
+    found = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
     if found is None:
         raise StudyError(f"{place}: this is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(found).removeprefix("\ufeff")
+    return re.sub("\r+\n?", "\n", str(found).removeprefix("\ufeff"))
 
 
 def read_keys(path: Path) -> dict[str, Any]:
@@ -45,15 +48,14 @@ def read_keys(path: Path) -> dict[str, Any]:
         raise StudyError(f"{path}: cannot read the study ({reason}).{near} Give a .toml file.") from None
     if len(raw) > limits.STUDY_BYTES:
         raise StudyError(f"{path.name}: a study is at most {limits.STUDY_BYTES:,} bytes. Give a .toml file.")
+    text = decode(raw, path.name)
     try:
-        return tomllib.loads(decode(raw, path.name))
-    except (tomllib.TOMLDecodeError, RecursionError, OverflowError) as error:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise StudyError(
-            f"{path.name}: this is not valid TOML: {error}.\nText needs straight quotes, decimals a point "
-            "and a digit before it, a path forward slashes, and a key beyond A-Z quotes."
+            f"{path.name}: this is not valid TOML: {error}.\nUse straight quotes and plain spaces, 0.5 "
+            'and not .5 or 0,5, forward slashes in a path, and quotes round a key such as "β".'
         ) from None
-    except ValueError as error:
-        raise StudyError(str(error) if isinstance(error, StudyError) else f"{path.name}: {error}") from None
 
 
 def override(text: str) -> tuple[str, Any]:
