@@ -112,7 +112,7 @@ def axes_by_shape(
 
 
 def flattened(arrays: Arrays, data: DataSpec, place: str) -> tuple[pd.DataFrame, int | None]:
-    """Arrays of the shapes (rows) or (series, time) as a table, and the column of its series if it has one."""
+    """Arrays of the shapes (rows) or (series, time) as a table, and the column of its series, if any."""
     values, dims = arrays.values, dict(arrays.dims)
     if not values:
         raise StudyError(f"{place}: there are no arrays. Give one for each measured name.")

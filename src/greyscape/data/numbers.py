@@ -57,7 +57,7 @@ def _from_text(table: Table, index: int, decimal: str | None) -> Float[np.ndarra
         except ValueError:
             pass
     codes, distinct = pd.factorize(cells)
-    texts = {i: tidy(c).replace("−", "-") for i, c in enumerate(distinct) if not isinstance(c, int | float)}
+    texts = {i: tidy(c).replace("−", "-") for i, c in enumerate(distinct) if not isinstance(c, bool | float)}
     texts = {i: "nan" if text in MISSING else text for i, text in texts.items()}
 
     def place(i: int) -> str:
