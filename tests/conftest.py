@@ -24,7 +24,7 @@ def reference_study(public_data):
 
     def read(name, *overrides):
         path = ROOT / "tests" / "studies" / f"{name}.toml"
-        file = public_data / Study.read(path).spec.data.file
+        file = public_data / Study.read(path).spec.data.file[0]
         return Study.read(path, [f"data.file={file}", *overrides])
 
     return read

@@ -1,0 +1,107 @@
+"""A regularizer as a function of the parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from greyscape.analysis.descent import Quadratic
+from greyscape.fitting.adaptation import Adaptation
+from greyscape.model.runtime import spread_points
+from greyscape.model.terms import Moments, Terms
+from greyscape.study.expressions import Expr, functions
+
+_NUMPY = functions(np)
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The user's own function of the terms, averaged."""
+
+    function: Callable[[Terms], Any]
+
+    def __call__(self, terms: Terms) -> Array:
+        return jnp.mean(jnp.asarray(self.function(terms)))
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """R(θ) is a cheap formula of a few smooth means of the terms, so only those are ever approximated."""
+
+    adaptation: Adaptation
+    regularizer: Expr | Callable[[Terms], Any]
+    weights: Float[np.ndarray, " targets"]
+    shared: Moments | None = None
+    """Moments that include this regularizer's, so that several regularizers need one program."""
+
+    @cached_property
+    def function(self) -> Any:
+        if not isinstance(self.regularizer, Expr):
+            return Mean(self.regularizer)
+        own = Moments.of(self.regularizer)
+        return self.shared if self.shared and set(own.beliefs) <= set(self.shared.beliefs) else own
+
+    def value(self, means: np.ndarray, units: np.ndarray) -> np.ndarray:
+        if not isinstance(self.regularizer, Expr):
+            return means
+        known = self.adaptation.context.known(units) if self._has_parameters else {}
+        return self.function.regularizer(self.regularizer, means, self.weights, known, _NUMPY)
+
+    @cached_property
+    def _has_parameters(self) -> bool:
+        eq = self.adaptation.model.equations
+        return isinstance(self.regularizer, Expr) and not self.regularizer.names().isdisjoint(eq.parameters + eq.constants)
+
+    def __call__(self, units: Float[np.ndarray, "rows parameters"]) -> Float[np.ndarray, " rows"]:
+        return self.value(self.means(units), units)
+
+    def means(self, units: Float[np.ndarray, "rows parameters"]) -> np.ndarray:
+        adaptation = self.adaptation
+        if self.closed_form and not (units != adaptation.centre)[:, ~adaptation.shifted].any():
+            return self.closed_form(units)
+        return adaptation.reduce(self.function, units)
+
+    @property
+    def closed_form(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """Where f_T is linear in the exact parameters, the moments are quadratic, and free at any data size."""
+        memo, key = self.adaptation.memo, ("quadratic", self.function)
+        if key not in memo:
+            possible = isinstance(self.regularizer, Expr) and self.adaptation.model.cancels is None
+            memo[key] = self._quadratic() if possible and self.adaptation.shifted.any() else None
+        return memo[key]
+
+    def _quadratic(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        adaptation, context = self.adaptation, self.adaptation.context
+        which = np.flatnonzero(adaptation.shifted)
+        centre = context.values(adaptation.centre[which], which)
+        step = np.where(context.setting.log[which], centre / 2, context.setting.span[which] / 4)
+
+        def means(moves: np.ndarray) -> np.ndarray:
+            units = np.tile(adaptation.centre, (len(moves), 1))
+            units[:, which] = context.units(centre + step * moves, which)
+            return adaptation.reduce(self.function, units)
+
+        quadratic = Quadratic.around(means, len(which), 1.0)
+        probes = (context.values(spread_points(4, len(which), 0.13), which) - centre) / step
+        true = means(probes)
+        if not (np.abs(quadratic(probes) - true) <= 1e-8 * np.abs(true).max(axis=1, keepdims=True)).all():
+            return None
+        return lambda units: quadratic((context.values(units[:, which], which) - centre) / step)
+
+    @cached_property
+    def cost(self) -> float:
+        """About how many operations a value takes along the shifted parameters."""
+        adaptation = self.adaptation
+        if self.closed_form:
+            return 0.0
+        trace = adaptation.trace(adaptation.fitted.solution)
+        size = max(trace.points.states.size, trace.points.inputs.size, len(trace.unit))
+        weights = sum(leaf.size for leaf in jax.tree.leaves(trace.network and trace.network["bodies"]))
+        return size * (10 if adaptation.model.cancels is None else weights)

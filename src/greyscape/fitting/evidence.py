@@ -1,0 +1,64 @@
+"""How strongly the data call for the nets: the evidence of a linearised model, by the heads' prior."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from greyscape.fitting.linear import Linear
+from greyscape.fitting.problem import Problem, Solution
+
+
+class Spectrum(NamedTuple):
+    """What some heads can do to the residuals that the other unknowns cannot."""
+
+    effects: Float[np.ndarray, "residuals heads"]
+    """Orthogonal columns."""
+    powers: Float[np.ndarray, " heads"]
+    """Their squared lengths."""
+    freedom: float
+    """The residuals' degrees of freedom before these heads are fitted."""
+
+    @classmethod
+    def of(cls, effects: np.ndarray, freedom: float) -> Spectrum:
+        powers, axes = np.linalg.eigh(effects.T @ effects)
+        return cls(effects @ axes, np.maximum(powers, 1e-15 * powers[-1] + 1e-300), max(freedom, 1.0))
+
+    def best(self, residuals: Float[np.ndarray, "residuals draws"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each draw: the largest gain in log evidence, the ridge that gives it, and the squares left.
+
+        The noise level is unknown, and the prior's variance is the noise's over the ridge.
+        """
+        ridges = self.powers[-1] * np.logspace(3, -13, 65)
+        total = np.maximum(np.sum(residuals**2, axis=0), 1e-300)
+        left = total - 1 / (self.powers + ridges[:, None]) @ (self.effects.T @ residuals) ** 2
+        left = np.maximum(left, 1e-12 * total)
+        cost = np.log1p(self.powers / ridges[:, None]).sum(axis=1, keepdims=True)
+        gains = (self.freedom * np.log(total / left) - cost) / 2
+        best, draws = gains.argmax(axis=0), np.arange(len(total))
+        return gains[best, draws], ridges[best], left[best, draws]
+
+    def spent(self, ridge: float) -> float:
+        """The degrees of freedom that the heads take."""
+        return float(np.sum(self.powers / (self.powers + ridge)))
+
+
+def head_effects(problem: Problem, solution: Solution) -> tuple[Linear, np.ndarray]:
+    """The problem linearised with its heads fixed, and the derivatives of its residuals by the heads."""
+    unknowns = problem.pack(solution)
+    size = len(unknowns)
+    heads = problem.linearise(unknowns, solution, np.arange(size) >= problem.first_head)
+    return problem.linearise(unknowns, solution, problem.free(size, heads=False)), heads.dense
+
+
+def best_prior(problem: Problem, solution: Solution) -> tuple[float, float]:
+    """The heads' precision with the most evidence, and the degrees of freedom that all unknowns then take."""
+    base, effects = head_effects(problem, solution)
+    bare = effects @ problem.pack(solution)[problem.first_head :] - base.residual
+    left = base.unexplained(np.c_[effects, bare])
+    spectrum = Spectrum.of(left[:, :-1], len(bare) - base.unknowns)
+    _, (ridge,), (squares,) = spectrum.best(left[:, -1:])
+    precision = ridge * spectrum.freedom / max(squares, 0.1 * spectrum.freedom)
+    return float(np.clip(precision, 1e-4, 1e12)), base.unknowns + spectrum.spent(ridge)

@@ -1,0 +1,76 @@
+"""A whole fit: the theory alone, the hybrid and the network alone, and how each forecast unseen rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from greyscape.fitting.adaptation import Adaptation
+from greyscape.fitting.context import Context
+from greyscape.fitting.problem import Fitted
+from greyscape.model.absorption import absorbed
+from greyscape.model.parts import Model
+from greyscape.model.terms import Terms
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    context: Context
+    seed: int
+    adapt: str
+    scales: Float[np.ndarray, " targets"]
+    """A typical size of each equation."""
+    held: Bool[np.ndarray, " rows"]
+    """The rows of the validation."""
+    parts: dict[str, Fitted]
+    """`theory`; `hybrid`, under the loosened prior, unless there is an encoder; `forecast`, the hybrid to
+    predict with; `trained`, under `learned` and `none`; and `network`, the network alone."""
+    directions: Float[np.ndarray, "parameters d"]
+    """Those of θ that the nets absorb. The regularizer decides these, and the loss the others."""
+    rivals: np.ndarray
+    """Other optima of the theory: in each row, how much higher its loss is, and then its entries."""
+    validation: dict[str, dict[str, float | None]]
+    predict_with: str
+    checks: dict[str, bool]
+    notes: tuple[str, ...]
+    spread: tuple[float, float] | None = None
+    """Under `learned`, the least and greatest validation loss over the parameters' ranges."""
+    reader: dict[str, Any] | None = None
+    """The encoder of the parameters that are per window."""
+
+    @cached_property
+    def weights(self) -> Float[np.ndarray, " targets"]:
+        return equation_weights(self.context, self.parts["forecast"].problem.model, self.scales)
+
+    @cached_property
+    def adaptation(self) -> Adaptation:
+        """What the landscapes are drawn with."""
+        if "trained" in self.parts:
+            return Adaptation(self.parts["trained"], np.ones(len(self.context.labels), bool))
+        return second_order(self.parts["hybrid"])
+
+    @cached_property
+    def local(self) -> Adaptation:
+        """The fit whose curvature gives the intervals. Under `learned`, it also checks the landscape."""
+        return second_order(self.parts["hybrid"]) if {"trained", "hybrid"} <= set(self.parts) else self.adaptation
+
+    def reduce(self, function: Callable[[Terms], Any], units: Float[np.ndarray, "rows parameters"]) -> np.ndarray:
+        """`function` of the terms at each row of parameters, however the correction adapts."""
+        return self.adaptation.reduce(function, units)
+
+
+def second_order(hybrid: Fitted) -> Adaptation:
+    """`exact` along every parameter for which it is valid, unless the study asks for `refit`."""
+    context = hybrid.problem.context
+    return Adaptation(hybrid, np.array(absorbed(context.system, hybrid.problem.model)) & (context.spec.fit.adapt != "refit"))
+
+
+def equation_weights(context: Context, model: Model, scales: np.ndarray) -> Float[np.ndarray, " targets"]:
+    """Of each equation in the regularizers: the study's, or else free of units. 0 where no net acts."""
+    given = context.spec.analysis.weights
+    return np.array([given.get(key, scale**-2.0) * (key in model.corrected) for key, scale in zip(model.formulas, scales, strict=True)])

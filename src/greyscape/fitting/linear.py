@@ -1,0 +1,143 @@
+"""Linearised least squares whose unknowns are a few shared ones and very many local ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.linalg import lapack
+
+Solve = Callable[[np.ndarray], np.ndarray]
+
+FEW_LOCALS = 48
+"""Up to this many local unknowns are treated as dense columns."""
+
+
+class Columns:
+    """Where the derivatives of each residual go. A residual has `k` local unknowns, and then the heads."""
+
+    def __init__(self, local: Int[np.ndarray, "residuals k"], free: Bool[np.ndarray, " unknowns"], heads: int) -> None:
+        size = len(free) - heads
+        self.size, self.local = len(free), local
+        touched = np.bincount(local.ravel(), minlength=size)
+        own = np.flatnonzero(free[:size] & (touched > 0))
+        is_sparse = (touched[own] < len(local) // 4) & (len(own) > FEW_LOCALS)
+        self.heads = np.flatnonzero(free[size:])
+        self.dense, self.sparse = np.concatenate([own[~is_sparse], size + self.heads]), own[is_sparse]
+        self.dense_places = self._places(own[~is_sparse])
+        self.sparse_places = self._places(self.sparse)
+
+    def _places(self, unknowns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        column = np.full(self.size, -1)
+        column[unknowns] = np.arange(len(unknowns))
+        residual, k = np.nonzero(column[self.local] >= 0)
+        return residual, k, column[self.local[residual, k]]
+
+
+class Linear:
+    """The residual r + J·δ, weighted. Vectors of unknowns are whole, with zeros for those that are fixed."""
+
+    def __init__(self, columns: Columns, residual: np.ndarray, jacobian: np.ndarray, weight: np.ndarray) -> None:
+        self.columns, self.residual = columns, residual * weight
+        count, local = len(columns.dense) - len(columns.heads), columns.local.shape[1]
+        self.dense = np.zeros((len(residual), len(columns.dense)))
+        row, k, column = columns.dense_places
+        self.dense[row, column] = jacobian[row, k]
+        whole = len(columns.heads) == jacobian.shape[1] - local
+        self.dense[:, count:] = jacobian[:, local:] if whole else jacobian[:, local + columns.heads]
+        self.dense *= weight[:, None]
+        self.sparse: Any = None
+        if len(columns.sparse):
+            from scipy import sparse
+
+            row, k, column = columns.sparse_places
+            shape = (len(residual), len(columns.sparse))
+            self.sparse = sparse.csr_array((jacobian[row, k] * weight[row], (row, column)), shape=shape)
+
+    @property
+    def unknowns(self) -> int:
+        return len(self.columns.dense) + len(self.columns.sparse)
+
+    def apply(self, change: Float[np.ndarray, "unknowns *k"]) -> Float[np.ndarray, "residuals *k"]:
+        """J·δ"""
+        result = self.dense @ change[self.columns.dense]
+        return result if self.sparse is None else result + self.sparse @ change[self.columns.sparse]
+
+    def pull(self, vector: Float[np.ndarray, "residuals *k"]) -> Float[np.ndarray, "unknowns *k"]:
+        """Jᵀ·v"""
+        result = np.zeros((self.columns.size, *vector.shape[1:]))
+        result[self.columns.dense] = self.dense.T @ vector
+        if self.sparse is not None:
+            result[self.columns.sparse] = self.sparse.T @ vector
+        return result
+
+    @cached_property
+    def _gram(self) -> tuple[np.ndarray, Any, Any]:
+        if self.sparse is None:
+            return self.dense.T @ self.dense, None, None
+        return self.dense.T @ self.dense, (self.sparse.T @ self.sparse).tocsc(), self.sparse.T @ self.dense
+
+    @cached_property
+    def diagonal(self) -> Float[np.ndarray, " unknowns"]:
+        result = np.zeros(self.columns.size)
+        result[self.columns.dense] = np.diag(self._gram[0])
+        if self.sparse is not None:
+            result[self.columns.sparse] = self._gram[1].diagonal()
+        return result
+
+    def inverse(self, ridge: Any, hold: Float[np.ndarray, "constraints unknowns"] | None = None) -> Solve:
+        """v ↦ (JᵀJ + diag(ridge))⁻¹·v, among the changes δ that have hold·δ = 0.
+
+        The local unknowns are eliminated first, so the cost grows in step with their number.
+        """
+        dense, local = self.columns.dense, self.columns.sparse
+        gram, local_gram, mixed = self._gram
+        total = self.diagonal + ridge
+        ridge = ridge + np.where(total > 0, 1e-14 * total, 1.0)
+        gram = gram + np.diag(ridge[dense])
+        if self.sparse is not None:
+            from scipy.sparse import diags_array, linalg
+
+            local_matrix = (local_gram + diags_array(ridge[local])).tocsc()
+            blocks = linalg.splu(local_matrix, diag_pivot_thresh=0, options={"SymmetricMode": True})
+            response = blocks.solve(mixed) if len(dense) else mixed
+            gram -= mixed.T @ response
+        factor, failed = gram, len(dense)
+        for jitter in (0, 1e-12, 1e-10, 1e-7, 1e-3):
+            if failed:
+                factor, failed = lapack.dpotrf(gram + np.diag(jitter * (total + ridge)[dense]))
+
+        def solve(vector: np.ndarray) -> np.ndarray:
+            result, right = np.zeros_like(vector), vector[dense]
+            if self.sparse is not None:
+                right = right - response.T @ vector[local]
+            if right.size:
+                result[dense] = lapack.dpotrs(factor, right)[0]
+            if self.sparse is not None:
+                result[local] = blocks.solve(vector[local]) - response @ result[dense]
+            return result
+
+        if hold is None or not len(hold):
+            return solve
+        moves = responses(solve, hold)
+
+        def held(vector: np.ndarray) -> np.ndarray:
+            free = solve(vector)
+            return free - moves @ (hold @ free)
+
+        return held
+
+    def unexplained(self, vectors: np.ndarray, ridge: Any = 0.0) -> np.ndarray:
+        """What is left of these residual vectors once the unknowns are fitted to each."""
+        return vectors - self.apply(self.inverse(ridge)(self.pull(vectors)))
+
+
+def responses(solve: Solve, hold: Float[np.ndarray, "constraints unknowns"]) -> Float[np.ndarray, "unknowns constraints"]:
+    """The changes of all unknowns that move each of `hold`'s values by 1 at the least cost in loss."""
+    moves = solve(np.ascontiguousarray(hold.T))
+    covariance = hold @ moves
+    size = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+    return (moves / size) @ np.linalg.pinv(covariance / np.outer(size, size), hermitian=True) / size

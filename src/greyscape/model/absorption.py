@@ -1,0 +1,114 @@
+"""Which parameters the nets can absorb any change of, read off the equations.
+
+For such a parameter the whole right-hand side g is the same at every value, so f_D(θ) = g − f_T(θ).
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from greyscape.model.parts import Model, everything
+from greyscape.study.expressions import Expr
+from greyscape.study.system import Net, System
+
+
+class _Use(NamedTuple):
+    """What a formula depends on, from one net's point of view."""
+
+    unseen: bool = False
+    """It depends on a variable that the net cannot see."""
+    parameters: frozenset[str] = frozenset()
+    leaks: frozenset[str] = frozenset()
+    """The parameters whose derivative depends on such a variable."""
+
+
+def _use(model: Model, net: Net, formula: Expr) -> _Use:
+    eq = model.equations
+    definitions = dict(eq.definitions)
+    seen = {*net.sees, *(definitions.get(arg.value) for arg in net.sees if arg.op == "name")}
+
+    @functools.cache
+    def visit(node: Expr) -> _Use:
+        if node.op in ("number", "net") or (node.op == "name" and node.value in eq.constants):
+            return _Use()
+        if node.op == "name" and node.value in eq.parameters:
+            return _Use(parameters=frozenset([node.value]))
+        if node.op == "name" and node.value not in definitions:
+            return _Use(unseen=node not in seen)
+        uses = [visit(arg) for arg in ([definitions[node.value]] if node.op == "name" else node.args)]
+        parameters = frozenset().union(*(use.parameters for use in uses))
+        if node in seen and not parameters:
+            return _Use()
+        beyond = node.op == "delay"
+        if eq.grid and node.op in ("laplacian", "diff"):
+            nested = sum(below.op in ("laplacian", "diff") for below in node.walk())
+            beyond = net.reach < nested * eq.grid.order // 2 or (nested > 1 and len(eq.grid.spacing) > 1)
+        unseen = beyond or any(use.unseen for use in uses)
+        leaks = frozenset().union(*(use.leaks for use in uses))
+        if node.op in ("*", "/"):
+            for this, other in (uses, uses[::-1]):
+                if other.unseen or (node.op == "/" and this is uses[1] and this.unseen):
+                    leaks |= this.parameters
+        elif unseen and node.op not in ("+", "-", "neg", "name"):
+            leaks = parameters
+        return _Use(unseen, parameters, leaks)
+
+    return visit(formula)
+
+
+def additive_nets(model: Model, target: str) -> list[Net]:
+    """The nets that are added to this target, up to a constant factor, and act on no other."""
+    eq = model.equations
+    definitions = dict(eq.definitions)
+    blind = Net((), False, 0, target)
+
+    def steady(node: Expr) -> bool:
+        return not _use(model, blind, node).unseen and all(below.op != "net" for below in node.walk())
+
+    @functools.cache
+    def added(node: Expr) -> frozenset[int]:
+        if node.op == "net":
+            return frozenset([node.value])
+        if node.op == "name" and node.value in definitions:
+            return added(definitions[node.value])
+        if node.op in ("+", "-", "neg"):
+            return frozenset().union(*map(added, node.args))
+        if node.op in ("*", "/") and steady(node.args[1]):
+            return added(node.args[0])
+        return added(node.args[1]) if node.op == "*" and steady(node.args[0]) else frozenset()
+
+    elsewhere = frozenset().union(*(used for key, used in model.reached.items() if key != target))
+    return [eq.nets[k] for k in added(model.formulas[target]) - elsewhere if k in model.active]
+
+
+def absorbed(system: System, model: Model) -> tuple[bool, ...]:
+    """For each parameter, whether the exact adaptation is valid.
+
+    Each equation that it stands in must have an additive net that sees all that ∂f_T/∂θ depends on. It may
+    be in no observation equation and no start, and have one value for all the data. And the measurements
+    must fix every state, or else the hybrid could warp a hidden one.
+    """
+    eq = model.equations
+    if set(eq.fixed) != set(eq.states):
+        return (False,) * len(eq.parameters)
+    definitions = dict(eq.definitions)
+    blocked = {parameter.name for parameter in system.parameters if parameter.per not in (None, "window")}
+    blind = Net((), False, 0, "")
+    for formula in model.initial:
+        blocked |= _use(model, blind, formula).parameters if formula else set()
+    for target, formula in model.formulas.items():
+        nets = [] if eq.states and target in definitions else additive_nets(model, target)
+        present = set(_use(model, blind, formula).parameters)
+        blocked |= present.intersection(*(_use(model, net, formula).leaks for net in nets))
+    return tuple(parameter not in blocked for parameter in eq.parameters)
+
+
+def restricted(model: Model) -> bool:
+    """Whether the nets as written rule out something that a bare `+ net()` would allow."""
+    eq = model.equations
+    reach = eq.grid.order // 2 if eq.grid else 0
+    return not all(
+        any(set(everything(model)) <= set(net.sees) and net.reach >= reach for net in additive_nets(model, key))
+        for key in eq.carriers
+    )

@@ -1,0 +1,167 @@
+"""A model's equations at one point: the rates, the measured names, and what each net sees."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from greyscape.model import grid as operators
+from greyscape.model import networks
+from greyscape.model.functions import FUNCTIONS
+from greyscape.model.parts import Model
+from greyscape.study.expressions import Expr, evaluate
+
+TIME_WAVES = 4
+
+
+class Setting(NamedTuple):
+    """The numbers that a program needs besides the data. Changing them compiles nothing."""
+
+    offset: Any
+    span: Any
+    log: Any
+    """A parameter at `u` in 0..1 is `offset + span*u`, or the exponential of that."""
+    constants: Any
+    floor: Any
+    """For each measured name, where its logarithm gives way to a straight line."""
+    record: Any
+    """For `delay`: every row's clock, inputs, and the integrals of the inputs."""
+
+
+class Point(NamedTuple):
+    t: Any
+    states: Any
+    inputs: Any
+    clock: Any
+    """A time that runs on through all series, its value at this series' start, and the current step."""
+    latent: Any
+    """With an encoder: the share of the window that has passed, then the window's code."""
+
+
+class Values(NamedTuple):
+    targets: Float[Array, "targets *grid"]
+    """The states' rates, then the measured formulas."""
+    measured: Float[Array, "measured *grid"]
+    sights: dict[int, tuple[Array, ...]]
+    """The inputs of each body."""
+
+
+def natural(setting: Setting, unit: Any, xp: Any = jnp) -> Any:
+    """Parameters in their own units, from their places in their ranges."""
+    value = setting.offset + setting.span * unit
+    return xp.where(setting.log, xp.exp(xp.where(setting.log, value, 0.0)), value)
+
+
+def known_values(model: Model, setting: Setting, unit: Array) -> dict[str, Any]:
+    eq = model.equations
+    return dict(zip(eq.parameters + eq.constants, [*natural(setting, unit), *setting.constants], strict=True))
+
+
+def _delayed(model: Model, setting: Setting, point: Point, name: str, lag: Array) -> Array:
+    """An input at an earlier time; before the series began, its first value.
+
+    A held input is averaged over the solver's step, which makes the result smooth in a fitted lag.
+    """
+    index = model.equations.inputs.index(name)
+    clock, values, integrals = setting.record
+    now, begin, middle, step = point.clock
+    if model.equations.linear[index]:
+        return jnp.interp(jnp.maximum(now - lag, begin), clock, values[:, index])
+
+    def integral(time: Array) -> Array:
+        first = values[jnp.searchsorted(clock, begin, side="right") - 1, index]
+        return jnp.interp(jnp.maximum(time, begin), clock, integrals[:, index]) + first * jnp.minimum(time - begin, 0)
+
+    held = values[jnp.searchsorted(clock, jnp.maximum(now - lag, begin), side="right") - 1, index]
+    width = jnp.where(step > 0, step, 1.0)
+    mean = (integral(middle - lag + width / 2) - integral(middle - lag - width / 2)) / width
+    return jnp.where(step > 0, mean, held)
+
+
+def equations_at(
+    model: Model,
+    setting: Setting,
+    network: networks.Network | None,
+    unit: Float[Array, " parameters"],
+    point: Point,
+    *,
+    flat: bool = False,
+    frozen: bool = False,
+) -> Values:
+    """Evaluate every formula. With no `network`, each net is 0, which leaves the theory f_T.
+
+    `flat` takes every neighbour as equal to the point itself. `frozen` holds the bodies constant.
+    """
+    eq = model.equations
+    shape, dtype = point.states.shape[1:], point.states.dtype
+    values = known_values(model, setting, unit) | {"t": point.t}
+    values |= dict(zip(eq.states + eq.inputs, [*point.states, *point.inputs], strict=True))
+    definitions = dict(eq.definitions)
+    sights: dict[int, tuple[Array, ...]] = {}
+    learned = network is not None and model.cancels is not None
+    theory = equations_at(model, setting, None, unit, point, flat=flat).targets if learned else None
+
+    def spread(value: Any) -> Array:
+        return jnp.broadcast_to(jnp.asarray(value, dtype), shape)
+
+    def value_of(formula: Expr) -> Any:
+        return evaluate(formula, values, FUNCTIONS, special)
+
+    def sight(index: int) -> tuple[Array, ...]:
+        net = eq.nets[index]
+        seen = [spread(value_of(arg)) for arg in net.sees]
+        if eq.grid and net.reach:
+            around = [
+                difference
+                for field in seen
+                for axis in range(len(shape))
+                for pair in operators.neighbours(eq.grid, field, axis, net.reach)
+                for difference in pair
+            ]
+            seen += [jnp.zeros_like(difference) for difference in around] if flat else around
+        if theory is not None:
+            seen += [*unit, *(theory if net.bare else ())]
+        if model.latent:
+            phases = jnp.pi * point.latent[0] * jnp.arange(1, TIME_WAVES + 1, dtype=dtype)
+            seen += [*jnp.sin(phases), *jnp.cos(phases), *point.latent[1:]]
+        return tuple(map(spread, seen))
+
+    def net(node: Expr) -> Any:
+        if network is None or node.value not in model.active:
+            return 0.0
+        place = model.active.index(node.value)
+        body = model.bodies[place]
+        if body not in sights:
+            sights[body] = sight(body)
+        if "heads" not in network:  # The network is yet to be made, from what its nets see.
+            return network["probe"][place]
+        output = networks.frozen_output if frozen else networks.output
+        weights = (network["bodies"][str(body)], network["heads"][place])
+        return network["scales"][place] * output(model, model.kinds[body], *weights, sights[body])
+
+    def derivative(node: Expr) -> Any:
+        assert eq.grid
+        field = spread(value_of(node.args[0]))
+        if flat:
+            return 0.0
+        return operators.diff(eq.grid, field, node.value) if node.op == "diff" else operators.laplacian(eq.grid, field)
+
+    special: Mapping[str, Any] = {
+        "net": net,
+        "laplacian": derivative,
+        "diff": derivative,
+        "delay": lambda node: _delayed(model, setting, point, node.args[0].value, value_of(node.args[1])),
+    }
+    for key, formula in eq.definitions:
+        values[key] = value_of(formula)
+    targets = jnp.stack([spread(values[key] if key in definitions else value_of(f)) for key, f in model.formulas.items()])
+    if network and theory is not None and "gains" in network and any(model.cancels or ()):
+        # A linear path from the change in f_T to the output spares the hidden layers from learning it.
+        usual = jnp.where(jnp.array(model.cancels), network["reference"], unit)
+        change = theory - equations_at(model, setting, None, usual, point, flat=flat).targets
+        targets += network["gains"].reshape(-1, *[1] * len(shape)) * change
+    final = values | {key: target for key, target in zip(model.formulas, targets, strict=True) if key in definitions}
+    return Values(targets, jnp.stack([spread(final[key]) for key in eq.measured]), sights)

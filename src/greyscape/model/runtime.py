@@ -1,0 +1,68 @@
+"""Running compiled programs in float64 without touching the user's JAX settings."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+def compiled(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Like `jax.jit` with these static arguments, but in float64, and returning NumPy arrays."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        program = jax.jit(function, static_argnums=static)
+
+        @functools.wraps(function)
+        def run(*args: Any) -> Any:
+            with jax.enable_x64(True):
+                return jax.tree.map(np.asarray, program(*args))
+
+        return run
+
+    return decorate
+
+
+def on_device(tree: Value) -> Value:
+    with jax.enable_x64(True):
+        return jax.device_put(tree)
+
+
+def keep_programs(folder: Path) -> None:
+    """Keep compiled programs on disk for later processes. This is a setting of the whole process."""
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+def in_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+    """`map` on threads, which run side by side while XLA compiles or computes."""
+    items = list(items)
+    if len(items) < 2:
+        return [function(item) for item in items]
+
+    def run(item: Item) -> Value:
+        with np.errstate(all="ignore"):
+            return function(item)
+
+    pool = ThreadPoolExecutor(min(len(items), os.cpu_count() or 1, 8))
+    try:
+        return list(pool.map(run, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def spread_points(count: int, dimensions: int, shift: Any = 0.5) -> np.ndarray:
+    """Points that fill the unit cube evenly: a Kronecker sequence on the generalised golden ratio."""
+    ratio = 2.0
+    for _ in range(40):
+        ratio = (1 + ratio) ** (1 / (dimensions + 1))
+    return (shift + np.outer(np.arange(count), ratio ** -np.arange(1.0, dimensions + 1))) % 1

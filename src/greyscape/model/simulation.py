@@ -1,0 +1,193 @@
+"""The one residual function: simulate a tape of rows, for regressions, ODEs and fields alike.
+
+A *tape* is rows folded into lanes of equal length. A lane holds several pieces end to end, and the states
+are reset where one begins. So series of any lengths, and any cuts of them, run through one program.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from greyscape.model import integration
+from greyscape.model.equations import Point, Setting, equations_at, known_values
+from greyscape.model.functions import FUNCTIONS
+from greyscape.model.integration import Method
+from greyscape.model.networks import Network, perceptron
+from greyscape.model.parts import Model
+from greyscape.model.runtime import compiled
+from greyscape.study.expressions import evaluate
+
+
+class Tape(NamedTuple):
+    """Arrays of shape (lanes, slots, ...)."""
+
+    t: Any
+    span: Any
+    """The time since the slot before; 0 where a piece begins."""
+    clock: Any
+    inputs: Any
+    jumps: Any
+    begins: Any
+    by_formula: Any
+    """For each state, whether its start here is the formula of `[initial]`."""
+    extras: Any
+    window: Any
+    """With an encoder: the measurements, 0 where there are none."""
+
+
+class Trajectory(NamedTuple):
+    points: Point
+    predicted: Array
+    comparable: Array
+    """`predicted` on the scale of its noise: the residual is this less the same of the measurement."""
+
+
+def comparable(model: Model, setting: Setting, measured: Any, axis: int, xp: Any = jnp) -> Any:
+    """The logarithm where the error is proportional, continued as a line below `Setting.floor`."""
+    if not any(model.log):
+        return measured
+    columns = []
+    for column, log, floor in zip(xp.moveaxis(measured, axis, 0), model.log, setting.floor, strict=True):
+        columns.append(xp.log(xp.maximum(column, floor)) + xp.minimum(column / floor - 1, 0) if log else column)
+    return xp.stack(columns, axis=axis)
+
+
+def encode(encoder: dict[str, Any], window: Array, activation: str) -> Array:
+    z = jnp.ravel((window - encoder["center"]) / encoder["spread"])
+    return perceptron(encoder["layers"], z, activation, last=False) + z @ encoder["direct"]
+
+
+def _starts(model: Model, setting: Setting, unit: Array, given: Array, by_formula: Array, extras: Any) -> Array:
+    if not any(model.initial):
+        return given
+    values = known_values(model, setting, unit) | extras
+    for key, formula in model.equations.definitions:
+        plain = all(node.op in ("name", "number", "call", *FUNCTIONS) for node in formula.walk())
+        if plain and formula.names() <= values.keys():
+            values.setdefault(key, evaluate(formula, values, FUNCTIONS))
+    return jnp.stack(
+        [
+            jnp.where(chosen, evaluate(formula, values, FUNCTIONS), start) if formula else start
+            for formula, chosen, start in zip(model.initial, by_formula, given, strict=True)
+        ]
+    ).astype(given.dtype)
+
+
+def simulate_lane(
+    model: Model,
+    method: Method,
+    setting: Setting,
+    network: Network | None,
+    accuracy: Any,
+    lane: Tape,
+    unit: Array,
+    given: Array,
+    *,
+    frozen: bool = False,
+    limits: Any = None,
+) -> Trajectory:
+    """Simulate one lane from `unit` (slots, parameters) and `given` (slots, states), the starts.
+
+    `accuracy` is the number of steps to each slot, or an adaptive method's tolerance. A Python integer is
+    that many steps of any method. On a grid a lane is one piece, and `given` has one slot.
+    """
+    eq, slots = model.equations, len(lane.t)
+    count = len(eq.states)
+    code = jnp.zeros(0, given.dtype)
+    if model.latent and network:
+        code = encode(network["encoder"], lane.window, model.activation)
+
+    def point(states: Array, t: Array, inputs: Array, clock: Array, step: tuple[Any, Any]) -> Point:
+        passed = (t - lane.t[0]) / jnp.maximum(lane.span.sum(), 1e-30)
+        return Point(t, states, inputs, jnp.stack([clock[0], clock[1], *step]), jnp.append(passed, code))
+
+    used = slice(len(given))
+    starts = jax.vmap(lambda *args: _starts(model, setting, *args))(
+        unit[used], given, lane.by_formula[used], jax.tree.map(lambda column: column[used], lane.extras)
+    )
+    linear = jnp.array(eq.linear, bool).reshape(-1, *[1] * (given.ndim - 2))
+
+    def advance(carry: Any, slot: Any) -> tuple[Any, Array]:
+        (y, memory), (before, here, theta, start, steps) = carry, slot
+
+        def rates(since: Array, y: Array, step: tuple[Array, Array]) -> Array:
+            inputs = before.inputs
+            if any(eq.linear):
+                inputs += linear * (here.inputs - inputs) * since / jnp.where(here.span > 0, here.span, 1.0)
+            middle = before.clock[0] + step[0] + step[1] / 2
+            at = point(y, before.t + since, inputs, before.clock.at[0].add(since), (middle, step[1]))
+            return equations_at(model, setting, network, theta, at, frozen=frozen).targets[:count]
+
+        y = y + before.jumps.reshape(count, *[1] * (y.ndim - 1))
+        if isinstance(accuracy, int) or method == "rk4":
+            steps = accuracy if isinstance(accuracy, int) else steps
+            y = integration.fixed_steps(method, rates, y, here.span, steps, unroll=not (model.active or eq.grid))
+        else:
+            y, memory = integration.adaptive_steps(method, rates, y, here.span, memory, steps)
+            memory = jax.tree.map(lambda new, old: jnp.where(here.begins, new, old), fresh, memory)
+        if limits is not None:
+            y = jnp.clip(y, *limits)
+        y = y if start is None else jnp.where(here.begins, start, y)
+        return (y, memory), y
+
+    states = starts
+    if count and slots > 1:
+        fresh = (lane.span.max(), jnp.zeros_like(starts[0]))
+        tape = lane._replace(extras=None, window=None, by_formula=None)
+        before, here = jax.tree.map(lambda a: a[:-1], tape), jax.tree.map(lambda a: a[1:], tape)
+        steps = None if isinstance(accuracy, int) else accuracy[1:]
+        later = (before, here, unit[1:], starts[1:] if len(starts) > 1 else None, steps)
+        states = jnp.concatenate([starts[:1], lax.scan(advance, (starts[0], fresh), later)[1]])
+
+    def observe(states: Array, t: Array, inputs: Array, clock: Array, theta: Array) -> tuple[Point, Array]:
+        at = point(states, t, inputs, clock, (clock[0], 0 * t))
+        return at, equations_at(model, setting, network, theta, at, frozen=frozen).measured
+
+    points, predicted = jax.vmap(observe)(states, lane.t, lane.inputs, lane.clock, unit)
+    return Trajectory(points, predicted, comparable(model, setting, predicted, axis=1))
+
+
+def _over_lanes(function: Any, *arrays: Any) -> Any:
+    """`vmap`, but a single lane runs unbatched, where an adaptive loop needs no masks."""
+    if len(arrays[-1]) > 1:
+        return jax.vmap(function)(*arrays)
+    return jax.tree.map(lambda a: a[None], function(*jax.tree.map(lambda a: a[0], arrays)))
+
+
+@compiled(0, 1)
+def simulate(
+    model: Model, method: Method, setting: Setting, network: Any, accuracy: Any, tape: Tape, unit: Any, given: Any
+) -> Trajectory:
+    return _over_lanes(lambda *lane: simulate_lane(model, method, setting, network, accuracy, *lane), tape, unit, given)
+
+
+@compiled(0, 1)
+def differentiate(
+    model: Model, method: Method, setting: Setting, network: Any, accuracy: Any, tape: Tape, unit: Any, given: Any
+) -> tuple[Array, Array]:
+    """The comparable predictions, and their derivatives by the parameters, the starts and the heads.
+
+    A prediction depends on the parameters and start of its own piece alone. So one tangent that moves a
+    value in all pieces at once gives all their derivatives, however many pieces there are.
+    """
+    heads = network["heads"] if network else []
+    sizes = [unit.shape[-1], 0 if model.equations.grid else given.shape[2], *(len(head) for head in heads)]
+
+    def predict(change: Array) -> tuple[Array, Array]:
+        theta, start, *changes = lax.split(change, sizes)
+        moved = network and network | {"heads": [head + c for head, c in zip(heads, changes, strict=True)]}
+        result = _over_lanes(
+            lambda *lane: simulate_lane(model, method, setting, moved, accuracy, *lane, frozen=True).comparable,
+            tape,
+            unit + theta,
+            given + start if sizes[1] else given,
+        )
+        return result, result
+
+    jacobian, value = jax.jacfwd(predict, has_aux=True)(jnp.zeros(sum(sizes)))
+    return value, jacobian
