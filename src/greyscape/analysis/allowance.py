@@ -29,8 +29,12 @@ class Allowance:
     def _grams(self) -> Float[np.ndarray, "targets d d"]:
         chart = self.estimate.chart
         steps = STEP * np.eye(chart.directions.shape[1])
-        slopes = np.array([np.subtract(*chart.means(pointwise, np.array([h, -h]))[:, 1]) for h in steps]) / (2 * STEP)
-        slopes = np.nan_to_num(np.moveaxis(slopes, 2, 0).reshape(len(self.estimate.fit.weights), len(steps), -1))
+        slopes = np.array([np.subtract(*chart.means(pointwise, np.array([h, -h]))[:, 1]) for h in steps]) / (
+            2 * STEP
+        )
+        slopes = np.nan_to_num(
+            np.moveaxis(slopes, 2, 0).reshape(len(self.estimate.fit.weights), len(steps), -1)
+        )
         return slopes @ slopes.transpose(0, 2, 1) / slopes.shape[-1]
 
     @cached_property
@@ -85,10 +89,19 @@ class Allowance:
             return float((means @ estimate.fit.weights)[3:][self._own_beliefs].sum())
 
         draws = noise.solve(chart.curvature.linear.pull(noise.draw(8, np.random.default_rng(0))))
-        draws += noise.solve(np.sqrt(chart.curvature.prior)[:, None] * np.random.default_rng(1).normal(size=draws.shape))
+        draws += noise.solve(
+            np.sqrt(chart.curvature.prior)[:, None] * np.random.default_rng(1).normal(size=draws.shape)
+        )
         seen = violation(0 * draws[:, 0])
-        by_noise = np.mean([violation(d / 10) + violation(-d / 10) - 2 * seen for d in draws.T]) * 50 * noise.overlap
-        return bool(seen > 5 * by_noise and seen > 1e-3 * estimate.model.value[0] @ estimate.fit.weights + 1e-7 * estimate.model.value[2] @ estimate.fit.weights)
+        by_noise = (
+            np.mean([violation(d / 10) + violation(-d / 10) - 2 * seen for d in draws.T]) * 50 * noise.overlap
+        )
+        return bool(
+            seen > 5 * by_noise
+            and seen
+            > 1e-3 * estimate.model.value[0] @ estimate.fit.weights
+            + 1e-7 * estimate.model.value[2] @ estimate.fit.weights
+        )
 
 
 def tolerances(estimate: Estimate) -> Float[np.ndarray, " entries"]:
@@ -98,7 +111,9 @@ def tolerances(estimate: Estimate) -> Float[np.ndarray, " entries"]:
     if any(p.low <= 0 <= p.high and p.tolerance is None for p in parameters):
         chart = estimate.chart
         trace = thinned(chart.adaptation.trace(chart.solution), 20_000)
-        trace = trace._replace(network=None, unit=trace.unit + chart.adaptation.moves(chart.solution, chart.unit))
+        trace = trace._replace(
+            network=None, unit=trace.unit + chart.adaptation.moves(chart.solution, chart.unit)
+        )
         slopes = target_slopes(theory_alone(context.system), trace)
         theory = np.sqrt(estimate.model.value[2]) / estimate.fit.scales
         for index, parameter in enumerate(parameters):
@@ -112,4 +127,8 @@ def tolerances(estimate: Estimate) -> Float[np.ndarray, " entries"]:
 
 def anchor(estimate: Estimate) -> Estimate:
     """The estimate that `allowed` is centred on: the smallest correction, within a structural belief if any."""
-    return estimate if is_structural(estimate.formula) or estimate.formula == NORM else Estimate(estimate.fit, NORM)
+    return (
+        estimate
+        if is_structural(estimate.formula) or estimate.formula == NORM
+        else Estimate(estimate.fit, NORM)
+    )

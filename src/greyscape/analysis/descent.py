@@ -26,7 +26,9 @@ def descend(function: Function, starts: Float[np.ndarray, "starts d"]) -> tuple[
 
     def slope(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         near = values(x[rows, None] + stencil, rows)
-        return near[:, 0], np.nan_to_num(near[:, 1 : size + 1] - near[:, size + 1 :], posinf=0, neginf=0) / (2 * _NUDGE)
+        return near[:, 0], np.nan_to_num(near[:, 1 : size + 1] - near[:, size + 1 :], posinf=0, neginf=0) / (
+            2 * _NUDGE
+        )
 
     value, gradient = slope(rows)
     inverse = np.eye(size) * (0.01 / (np.linalg.norm(gradient, axis=1) + 1e-300))[:, None, None]
@@ -34,7 +36,9 @@ def descend(function: Function, starts: Float[np.ndarray, "starts d"]) -> tuple[
         direction = -np.einsum("sij,sj->si", inverse[rows], gradient[rows])
         direction /= np.maximum(np.linalg.norm(direction, axis=1, keepdims=True) / 0.05, 1)
         trials = values(x[rows, None] + _STEPS[:, None] * direction[:, None], rows)
-        good = trials < value[rows, None] + 1e-4 * _STEPS * np.sum(direction * gradient[rows], axis=1, keepdims=True)
+        good = trials < value[rows, None] + 1e-4 * _STEPS * np.sum(
+            direction * gradient[rows], axis=1, keepdims=True
+        )
         # The longest good step crosses a kink, which is how the method learns of it.
         choice = np.where(trials.argmin(axis=1) < 2, trials.argmin(axis=1), 2 + good[:, 2:].argmax(axis=1))
         step = _STEPS[choice, None] * direction
@@ -46,10 +50,14 @@ def descend(function: Function, starts: Float[np.ndarray, "starts d"]) -> tuple[
         value[rows], new = slope(rows)
         change, gradient[rows] = new - gradient[rows], new
         curvature = np.sum(step * change, axis=1)[:, None, None]
-        learns = curvature > 1e-10 * (np.linalg.norm(step, axis=1) * np.linalg.norm(change, axis=1))[:, None, None]
+        learns = (
+            curvature > 1e-10 * (np.linalg.norm(step, axis=1) * np.linalg.norm(change, axis=1))[:, None, None]
+        )
         curvature = np.where(learns, curvature, 1.0)
         turn = np.eye(size) - step[:, :, None] * change[:, None] / curvature
-        updated = turn @ inverse[rows] @ turn.transpose(0, 2, 1) + step[:, :, None] * step[:, None] / curvature
+        updated = (
+            turn @ inverse[rows] @ turn.transpose(0, 2, 1) + step[:, :, None] * step[:, None] / curvature
+        )
         inverse[rows] = np.where(learns, updated, 2 * inverse[rows])
     return x, value
 
@@ -75,5 +83,8 @@ class Quadratic(NamedTuple):
     def __call__(self, x: Float[np.ndarray, "*rows d"]) -> Float[np.ndarray, "*rows *shape"]:
         size = x.shape[-1]
         rows = x.reshape(-1, size)
-        slopes = self.gradient.reshape(size, -1) + (rows @ self.hessian.reshape(size, -1)).reshape(len(rows), size, -1) / 2
+        slopes = (
+            self.gradient.reshape(size, -1)
+            + (rows @ self.hessian.reshape(size, -1)).reshape(len(rows), size, -1) / 2
+        )
         return self.value + np.einsum("ri,rik->rk", rows, slopes).reshape(*x.shape[:-1], *self.value.shape)

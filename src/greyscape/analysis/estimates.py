@@ -35,7 +35,9 @@ def minima_of(surface: Surface, directions: np.ndarray) -> list[Minimum]:
     if key not in memo:
         memo[key] = find_minima(surface, directions)
     if not memo[key]:
-        raise StudyError("regularizer: it has no finite value anywhere in the parameters' ranges. Check its logs and divisions.")
+        raise StudyError(
+            "regularizer: it has no finite value anywhere in the parameters' ranges. Check its logs and divisions."
+        )
     return memo[key]
 
 
@@ -47,7 +49,11 @@ class Estimate:
     @cached_property
     def _deciding(self) -> Expr:
         """What a structural belief leaves open, a trace of `norm` decides."""
-        return Expr("+", (self.formula, Expr("*", (number(1e-4), NORM)))) if is_structural(self.formula) else self.formula
+        return (
+            Expr("+", (self.formula, Expr("*", (number(1e-4), NORM))))
+            if is_structural(self.formula)
+            else self.formula
+        )
 
     @cached_property
     def surface(self) -> Surface:
@@ -98,8 +104,12 @@ class Estimate:
         chart, adaptation = self.chart, self.chart.adaptation
         solution = chart.near(x)
         moved = adaptation.moves(solution, chart.units(x))
-        slopes = moment_slopes(adaptation.model, self.surface.function, adaptation.trace(solution), moved, adaptation.shifted)
-        theta, heads = np.split(np.nan_to_num(np.einsum("kts,t->ks", slopes, self.fit.weights)), [len(moved)], axis=1)
+        slopes = moment_slopes(
+            adaptation.model, self.surface.function, adaptation.trace(solution), moved, adaptation.shifted
+        )
+        theta, heads = np.split(
+            np.nan_to_num(np.einsum("kts,t->ks", slopes, self.fit.weights)), [len(moved)], axis=1
+        )
         result = theta @ chart.curvature.common
         result[:, result.shape[1] - heads.shape[1] :] += heads
         return result
@@ -115,7 +125,9 @@ class Estimate:
         if not size:
             return np.zeros((0, len(chart.curvature.unknowns)))
         steps = STEP * np.eye(size)
-        links = np.stack([self.slopes(0 * steps[0]), *((self.slopes(h) - self.slopes(-h)) / (2 * STEP) for h in steps)])
+        links = np.stack(
+            [self.slopes(0 * steps[0]), *((self.slopes(h) - self.slopes(-h)) / (2 * STEP) for h in steps)]
+        )
         shape, links = links.shape[:2], links.reshape(-1, links.shape[-1])
         covariance = links @ self.noise.solve(np.ascontiguousarray(links.T))
         sizes = np.sqrt(np.maximum(np.diag(covariance), 0)) + 1e-300
@@ -129,7 +141,9 @@ class Estimate:
 
         def value(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
             means = model(x) + pushes[rows, :1] + x @ pushes[rows, 1:]
-            return summed.value(means[..., None], chart.units(x)) + np.where(np.abs(x).max(axis=-1) > 10, np.inf, 0)
+            return summed.value(means[..., None], chart.units(x)) + np.where(
+                np.abs(x).max(axis=-1) > 10, np.inf, 0
+            )
 
         ends = descend(value, np.zeros((len(pushes), size)))[0]
         moves = (ends[: len(powers)] - ends[len(powers) :]) / 0.4

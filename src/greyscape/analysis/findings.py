@@ -40,7 +40,11 @@ def plain(value: Any) -> Any:
     """Only JSON's own types, with None for what is not finite."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray) and np.ndim(value) if isinstance(value, np.ndarray) else isinstance(value, list | tuple):
+    if (
+        isinstance(value, list | tuple | np.ndarray) and np.ndim(value)
+        if isinstance(value, np.ndarray)
+        else isinstance(value, list | tuple)
+    ):
         return [plain(item) for item in value]
     value = value.item() if isinstance(value, np.generic | np.ndarray) else value
     return None if isinstance(value, float) and not np.isfinite(value) else value
@@ -65,16 +69,22 @@ def entry_range(estimate: Estimate) -> Range:
     undecided = estimate.undecided[context.owner]
     half = np.full(count, np.nan)
     if "hybrid" in estimate.fit.parts and not undecided.all():
-        half = quantities.axis_widths(estimate.half_widths, len(estimate.chart.curvature.unknowns), np.arange(count))
+        half = quantities.axis_widths(
+            estimate.half_widths, len(estimate.chart.curvature.unknowns), np.arange(count)
+        )
     return quantities.entries(context, np.where(undecided, np.nan, estimate.unit), half)
 
 
-def regularizer_findings(fit: Fit, text: str, formula: Expr, found: Range | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
+def regularizer_findings(
+    fit: Fit, text: str, formula: Expr, found: Range | None = None
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its entry under `regularizers`, and each parameter's under `by_regularizer`."""
     context = fit.context
     found = (found or entry_range(Estimate(fit, formula))).within(*quantities.entry_bounds(context))
     minima = describe_minima(context, minima_of(surface_of(fit, formula), fit.directions))
-    return {"formula": text, "minima": minima}, plain({key: found.entry(k) for k, key in enumerate(quantities.entry_names(context))})
+    return {"formula": text, "minima": minima}, plain(
+        {key: found.entry(k) for k, key in enumerate(quantities.entry_names(context))}
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +101,10 @@ class Findings:
 
     @cached_property
     def estimate(self) -> Estimate:
-        return Estimate(self.fit, next(tree for key, _, tree in self.fit.context.system.regularizers if key == self.belief))
+        return Estimate(
+            self.fit,
+            next(tree for key, _, tree in self.fit.context.system.regularizers if key == self.belief),
+        )
 
     @cached_property
     def found(self) -> Range:
@@ -139,7 +152,10 @@ class Findings:
             return ["penalty"] * len(context.owner)
         moves = np.abs(tangents).max(axis=1, initial=0)[context.owner] > 0.02
         leaves = is_structural(self.estimate.formula) & (reach > 1e-6)
-        return [("norm" if left else self.belief) if moved else "data" for moved, left in zip(moves, leaves, strict=True)]
+        return [
+            ("norm" if left else self.belief) if moved else "data"
+            for moved, left in zip(moves, leaves, strict=True)
+        ]
 
     def _rests_on(self, decided_by: str) -> str:
         blind = "nothing missing is shaped nearly like the theory, which no method can see"
@@ -156,25 +172,44 @@ class Findings:
         centred, bounds = self.allowance.estimate, quantities.entry_bounds(context)
         centre = found if centred is self.estimate else entry_range(centred)
         centre = Range(*(np.where(np.isnan(end), centre.estimate, end) for end in centre))
-        slope = context.setting.span[context.owner] * np.where(context.setting.log[context.owner], context.values(centred.unit, context.owner), 1)
+        slope = context.setting.span[context.owner] * np.where(
+            context.setting.log[context.owner], context.values(centred.unit, context.owner), 1
+        )
         unit_reach = self.allowance.reach()
         step, factor = unit_reach * slope, np.sqrt(context.spec.analysis.allowance**2 - 1)
-        allowed = Range(found.estimate, np.fmin(centre.low - factor * step, found.low), np.fmax(centre.high + factor * step, found.high))
+        allowed = Range(
+            found.estimate,
+            np.fmin(centre.low - factor * step, found.low),
+            np.fmax(centre.high + factor * step, found.high),
+        )
         if (open_ := centred.undecided[context.owner]).any():
             allowed = Range(found.estimate, *np.where(open_, bounds, allowed[1:]))
         tolerance, point = tolerances(self.estimate), context.values(self.estimate.unit, context.owner)
-        noise_reach = np.maximum(np.maximum(point - centre.low, centre.high - point), np.maximum(point - found.low, found.high - point))
-        breakdown = np.sqrt(1 + (np.maximum(tolerance - noise_reach, 0) / np.where(unit_reach > 1e-9, step, np.nan)) ** 2)
-        decided_by = self._decided_by(unit_reach if centred is self.estimate else Allowance(self.estimate).reach())
+        noise_reach = np.maximum(
+            np.maximum(point - centre.low, centre.high - point),
+            np.maximum(point - found.low, found.high - point),
+        )
+        breakdown = np.sqrt(
+            1 + (np.maximum(tolerance - noise_reach, 0) / np.where(unit_reach > 1e-9, step, np.nan)) ** 2
+        )
+        decided_by = self._decided_by(
+            unit_reach if centred is self.estimate else Allowance(self.estimate).reach()
+        )
         plain_fit = quantities.entries(context, theory.unit, theory.half).within(*bounds)
-        best = [f"{entries[0]['formula']} in the equation of {key}" for key, entries in self.terms.items() if entries[0]["score"] == 0]
+        best = [
+            f"{entries[0]['formula']} in the equation of {key}"
+            for key, entries in self.terms.items()
+            if entries[0]["score"] == 0
+        ]
         parameters = {}
         for k, key in enumerate(quantities.entry_names(context)):
             parameter = context.system.parameters[context.owner[k]]
             evidence = Evidence(
                 failed=tuple(check for check, passed in fit.checks.items() if not passed),
                 unidentifiable=theory.unidentifiable.get(k),
-                at_bound=not parameter.periodic and np.isfinite(found.estimate[k]) and not 1e-5 < self.estimate.unit[k] < 1 - 1e-5,
+                at_bound=not parameter.periodic
+                and np.isfinite(found.estimate[k])
+                and not 1e-5 < self.estimate.unit[k] < 1 - 1e-5,
                 detected=self.detected,
                 allowance_alone=factor * step[k] + np.nan_to_num(abs(centre.estimate[k] - point[k])),
                 reach=np.max([point[k] - allowed.low[k], allowed.high[k] - point[k], 0 * noise_reach[k]]),
@@ -196,29 +231,52 @@ class Findings:
                 "by_regularizer": {},
             }
         for key, values in window_values(fit).items():
-            parameters[key]["per_window"] = dict(zip(("low", "median", "high"), np.quantile(values, [0.05, 0.5, 0.95]), strict=True))
+            parameters[key]["per_window"] = dict(
+                zip(("low", "median", "high"), np.quantile(values, [0.05, 0.5, 0.95]), strict=True)
+            )
         return parameters
 
     def _derived(self) -> dict[str, dict[str, Any]]:
         context, estimate, theory = self.fit.context, self.estimate, self.theory
-        names, values, slopes = quantities.derived(context, estimate.unit, len(estimate.chart.curvature.unknowns))
+        names, values, slopes = quantities.derived(
+            context, estimate.unit, len(estimate.chart.curvature.unknowns)
+        )
         if not names:
             return {}
-        _, plain_values, plain_slopes = quantities.derived(context, theory.unit, len(theory.noise.curvature.unknowns))
+        _, plain_values, plain_slopes = quantities.derived(
+            context, theory.unit, len(theory.noise.curvature.unknowns)
+        )
         half, plain_half = estimate.half_widths(slopes), theory.half_widths(plain_slopes)
-        values = np.where(np.abs(slopes[: len(estimate.unit)].T) @ estimate.undecided[context.owner] > 0, np.nan, values)
+        values = np.where(
+            np.abs(slopes[: len(estimate.unit)].T) @ estimate.undecided[context.owner] > 0, np.nan, values
+        )
         centred = self.allowance.estimate
-        _, centres, centre_slopes = quantities.derived(context, centred.unit, len(centred.chart.curvature.unknowns))
-        wide = centred.half_widths(centre_slopes) + np.sqrt(context.spec.analysis.allowance**2 - 1) * self.allowance.reach(centre_slopes[: len(centred.unit)])
-        found, plain_fit = Range(values, values - half, values + half), Range(plain_values, plain_values - plain_half, plain_values + plain_half)
+        _, centres, centre_slopes = quantities.derived(
+            context, centred.unit, len(centred.chart.curvature.unknowns)
+        )
+        wide = centred.half_widths(centre_slopes) + np.sqrt(
+            context.spec.analysis.allowance**2 - 1
+        ) * self.allowance.reach(centre_slopes[: len(centred.unit)])
+        found, plain_fit = (
+            Range(values, values - half, values + half),
+            Range(plain_values, plain_values - plain_half, plain_values + plain_half),
+        )
         allowed = Range(values, np.minimum(found.low, centres - wide), np.maximum(found.high, centres + wide))
-        return {key: found.entry(k) | {"allowed": allowed.pair(k), "theory_only": plain_fit.entry(k)} for k, key in enumerate(names)}
+        return {
+            key: found.entry(k) | {"allowed": allowed.pair(k), "theory_only": plain_fit.entry(k)}
+            for k, key in enumerate(names)
+        }
 
     def _initial(self) -> dict[str, dict[str, Any]]:
         chart = self.estimate.chart
-        found = quantities.starts(Fitted(chart.adaptation.fitted.problem, chart.solution), self.estimate.half_widths)
+        found = quantities.starts(
+            Fitted(chart.adaptation.fitted.problem, chart.solution), self.estimate.half_widths
+        )
         plain_fit = quantities.starts(self.fit.parts["theory"], self.theory.half_widths)
-        return {key: found.get(key, {"estimate": None, "interval": None}) | {"theory_only": entry} for key, entry in plain_fit.items()}
+        return {
+            key: found.get(key, {"estimate": None, "interval": None}) | {"theory_only": entry}
+            for key, entry in plain_fit.items()
+        }
 
     def _correlations(self) -> dict[str, dict[str, float]]:
         """Between the parameters' common values, under the study's belief."""
@@ -227,30 +285,48 @@ class Findings:
             return {}
         factor = estimate.noise.factor(estimate.gradients(estimate.chart.curvature.common.T.copy()))[0]
         factor /= np.linalg.norm(factor, axis=0)
-        return {key: dict(zip(names, row, strict=True)) for key, row in zip(names, factor.T @ factor, strict=True)}
+        return {
+            key: dict(zip(names, row, strict=True)) for key, row in zip(names, factor.T @ factor, strict=True)
+        }
 
     def _warnings(self) -> list[str]:
         fit, context = self.fit, self.fit.context
         warnings = [*context.system.notes, *context.data.notes, *fit.notes]
         if self.restriction_fails:
-            warnings.append("The residuals contradict the restriction on the nets, so `allowed` is that of unrestricted ones.")
+            warnings.append(
+                "The residuals contradict the restriction on the nets, so `allowed` is that of unrestricted ones."
+            )
         if self.belief_fails:
-            warnings.append(f"The fitted correction contradicts the belief `{self.belief}`, so `allowed` does not rest on it.")
+            warnings.append(
+                f"The fitted correction contradicts the belief `{self.belief}`, so `allowed` does not rest on it."
+            )
         if context.encodes:
-            warnings.append("An encoder sees each window's measurements. Errors are of reconstruction, and there are no intervals.")
-        return warnings + [text for _, _, tree in context.system.regularizers for text in edge_warnings(fit, tree)]
+            warnings.append(
+                "An encoder sees each window's measurements. Errors are of reconstruction, and there are no intervals."
+            )
+        return warnings + [
+            text for _, _, tree in context.system.regularizers for text in edge_warnings(fit, tree)
+        ]
 
     def results(self, monitor: Monitor) -> dict[str, Any]:
         fit, context = self.fit, self.fit.context
         monitor.step("finding the minima, and testing for a missing term")
-        in_parallel(lambda job: job(), [lambda: self.found, lambda: (self.detected, self.theory.unidentifiable, self.theory.half)])
+        in_parallel(
+            lambda job: job(),
+            [lambda: self.found, lambda: (self.detected, self.theory.unidentifiable, self.theory.half)],
+        )
         monitor.step("judging the parameters")
         parameters, regularizers = self._parameters(), {}
         for key, text, tree in context.system.regularizers:
-            regularizers[key], entries = regularizer_findings(fit, text, tree, self.found if key == self.belief else None)
+            regularizers[key], entries = regularizer_findings(
+                fit, text, tree, self.found if key == self.belief else None
+            )
             for entry, value in entries.items():
                 parameters[entry]["by_regularizer"][key] = value
-        restriction = self.restriction_test and {"contradicted": self.restriction_fails, "p_value": self.restriction_test.p_value}
+        restriction = self.restriction_test and {
+            "contradicted": self.restriction_fails,
+            "p_value": self.restriction_test.p_value,
+        }
         versions = {package: importlib.metadata.version(package) for package in ("greyscape", "jax", "numpy")}
         solver = fit.parts["forecast"].problem.solver
         return plain(
@@ -267,7 +343,11 @@ class Findings:
                     "versions": versions | {"python": platform.python_version()},
                     "data_sha256": context.data.sha256,
                 },
-                "data": {"series": len(context.data.labels), "rows": context.used.sum(), "validation_rows": fit.held.sum()},
+                "data": {
+                    "series": len(context.data.labels),
+                    "rows": context.used.sum(),
+                    "validation_rows": fit.held.sum(),
+                },
                 "equations": context.system.lines,
                 "parameters": parameters,
                 "correlations": self._correlations(),
@@ -279,7 +359,12 @@ class Findings:
                 "validation_kind": "reconstruction" if context.encodes else "forecast",
                 "validation_loss_range": fit.spread,
                 "predict_with": fit.predict_with,
-                "missing": {"detected": self.detected, "p_value": self.test.p_value, "terms": self.terms, "restriction": restriction},
+                "missing": {
+                    "detected": self.detected,
+                    "p_value": self.test.p_value,
+                    "terms": self.terms,
+                    "restriction": restriction,
+                },
                 "checks": fit.checks,
                 "warnings": list(dict.fromkeys(self._warnings())),
             }
@@ -297,5 +382,7 @@ def edge_warnings(fit: Fit, formula: Expr) -> list[str]:
             low, high, _ = extent[:, (eq.states + eq.inputs).index(key)]
             value = evaluate(arg, fit.context.known(adaptation.centre), functions(np))
             if min(value - low, high - value) < 0.05 * (high - low):
-                warnings.append(f"norm_where looks at {key} = {value:.4g}, at or past the edge of the data ({low:.4g} to {high:.4g}), where the correction is least sure.")
+                warnings.append(
+                    f"norm_where looks at {key} = {value:.4g}, at or past the edge of the data ({low:.4g} to {high:.4g}), where the correction is least sure."
+                )
     return warnings

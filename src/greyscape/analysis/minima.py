@@ -45,7 +45,11 @@ class Chart:
     @cached_property
     def curvature(self) -> Curvature:
         fitted = self.adaptation.fitted
-        return self.adaptation.curvature if self.solution is fitted.solution else Curvature(Fitted(fitted.problem, self.solution))
+        return (
+            self.adaptation.curvature
+            if self.solution is fitted.solution
+            else Curvature(Fitted(fitted.problem, self.solution))
+        )
 
     @cached_property
     def response(self) -> Float[np.ndarray, "unknowns refits"]:
@@ -56,7 +60,9 @@ class Chart:
         """How θ moves with each coordinate, once the directions that the loss decides have followed."""
         tangents = self.directions.copy()
         if self.refits.any():
-            tangents[:, self.refits] = ~self.adaptation.shifted[:, None] * (self.curvature.common @ self.response)
+            tangents[:, self.refits] = ~self.adaptation.shifted[:, None] * (
+                self.curvature.common @ self.response
+            )
         return tangents
 
     def units(self, x: np.ndarray) -> np.ndarray:
@@ -70,18 +76,30 @@ class Chart:
     def means(self, function: Any, x: Float[np.ndarray, "rows d"]) -> np.ndarray:
         if not self.refits.any():
             return self.adaptation.at(function, self.solution, self.units(x))
-        return np.concatenate([self.adaptation.at(function, self.near(row), self.units(row[None])) for row in x])
+        return np.concatenate(
+            [self.adaptation.at(function, self.near(row), self.units(row[None])) for row in x]
+        )
 
     def model(self, surface: Surface) -> Quadratic:
-        closed = surface.closed_form if self.solution is self.adaptation.fitted.solution and not self.refits.any() else None
+        closed = (
+            surface.closed_form
+            if self.solution is self.adaptation.fitted.solution and not self.refits.any()
+            else None
+        )
         means = (lambda x: closed(self.units(x))) if closed else (lambda x: self.means(surface.function, x))
         return Quadratic.around(means, self.directions.shape[1], STEP)
 
     def moved(self, x: Float[np.ndarray, " d"]) -> Chart:
         """The chart around a true refit there."""
-        adaptation, unit, solution = self.adaptation, self.adaptation.context.inside(self.units(x)), self.solution
+        adaptation, unit, solution = (
+            self.adaptation,
+            self.adaptation.context.inside(self.units(x)),
+            self.solution,
+        )
         if x[self.refits].any():
-            solution = self.curvature.refit(self.hold, self.response, x[self.refits], max(adaptation.steps, 2))
+            solution = self.curvature.refit(
+                self.hold, self.response, x[self.refits], max(adaptation.steps, 2)
+            )
             unit = np.where(adaptation.shifted, unit, adaptation.context.mean @ solution.unit)
         return replace(self, solution=solution, unit=unit)
 
@@ -98,7 +116,12 @@ def gap(context: Context, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.abs(np.where(context.periodic, (a - b + 0.5) % 1 - 0.5, a - b))
 
 
-def _explore(chart: Chart, value: Callable[[np.ndarray, np.ndarray], np.ndarray], starts: np.ndarray, reach: float = np.inf) -> list[tuple[np.ndarray, Minimum]]:
+def _explore(
+    chart: Chart,
+    value: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    starts: np.ndarray,
+    reach: float = np.inf,
+) -> list[tuple[np.ndarray, Minimum]]:
     """The minima of `value(x, units)` that these starts lead to, each with its coordinates."""
     context, size = chart.adaptation.context, starts.shape[1]
     spans = np.sum(chart.tangents**2, axis=0)
@@ -115,7 +138,9 @@ def _explore(chart: Chart, value: Callable[[np.ndarray, np.ndarray], np.ndarray]
         return value(rows, context.inside(chart.units(rows))).reshape(x.shape[:-1])
 
     nudges = min(0.02, reach / 2) * np.r_[np.eye(size), -np.eye(size)]
-    typical = np.nan_to_num(np.abs(plain(confined(starts[0] + nudges)) - plain(confined(starts[:1]))).max(), posinf=0)
+    typical = np.nan_to_num(
+        np.abs(plain(confined(starts[0] + nudges)) - plain(confined(starts[:1]))).max(), posinf=0
+    )
 
     def walled(x: np.ndarray, _: np.ndarray) -> np.ndarray:
         inner = confined(x)
@@ -125,7 +150,9 @@ def _explore(chart: Chart, value: Callable[[np.ndarray, np.ndarray], np.ndarray]
     values, kept = plain(ends), []
     units = context.inside(chart.units(ends))
     for k in np.argsort(values, kind="stable"):
-        if np.isfinite(values[k]) and all(gap(context, units[k], units[other]).max() > APART for other in kept):
+        if np.isfinite(values[k]) and all(
+            gap(context, units[k], units[other]).max() > APART for other in kept
+        ):
             kept.append(k)
     found: list[tuple[np.ndarray, Minimum]] = []
     while kept and len(found) < 8:
@@ -135,18 +162,25 @@ def _explore(chart: Chart, value: Callable[[np.ndarray, np.ndarray], np.ndarray]
         rise = np.nan_to_num(np.abs(plain(pushed) - values[k]).max(), posinf=0)
         back = confined(descend(walled, pushed)[0])
         after, level = plain(back), 1e-5 * rise + 1e-11 * abs(values[k])
-        loose = (gap(context, context.inside(chart.units(back)), units[k]) > APART)[after <= values[k] + level].any(axis=0)
+        loose = (gap(context, context.inside(chart.units(back)), units[k]) > APART)[
+            after <= values[k] + level
+        ].any(axis=0)
         if loose.any() and after.min() < values[k] - 1e-2 * rise:
             # It was no minimum, only a place where the descent had stalled.
             ends[k], values[k] = back[after.argmin()], after.min()
             units[k] = context.inside(chart.units(ends[k]))
-            if all(gap(context, units[k], m.chart.unit).max() > APART and values[k] < m.value - level for _, m in found):
+            if all(
+                gap(context, units[k], m.chart.unit).max() > APART and values[k] < m.value - level
+                for _, m in found
+            ):
                 kept.insert(0, k)
             continue
         members = [k] + [other for other in kept if loose.any() and values[other] <= values[k] + 100 * level]
         loose = loose | (gap(context, units[members], units[k]) > APART).any(axis=0)
         kept = [other for other in kept if other not in members]
-        found.append((ends[k], Minimum(replace(chart, unit=units[k]), float(values[k]), loose, units[members])))
+        found.append(
+            (ends[k], Minimum(replace(chart, unit=units[k]), float(values[k]), loose, units[members]))
+        )
     return sorted(found, key=lambda item: item[1].value)
 
 
@@ -163,7 +197,11 @@ def _refined(surface: Surface, origin: Chart, x: np.ndarray) -> Minimum | None:
     problem, optimiser = origin.adaptation.fitted.problem, Marquardt()
 
     def loss(chart: Chart) -> float:
-        return optimiser.loss(problem, problem.pack(chart.solution), chart.solution)[0] if origin.refits.any() else 0.0
+        return (
+            optimiser.loss(problem, problem.pack(chart.solution), chart.solution)[0]
+            if origin.refits.any()
+            else 0.0
+        )
 
     def height(chart: Chart) -> float:
         return float(surface.value(chart.means(surface.function, 0 * x[None]), chart.unit[None])[0])
@@ -173,13 +211,19 @@ def _refined(surface: Surface, origin: Chart, x: np.ndarray) -> Minimum | None:
         trial = chart.moved(x)
         reach = max(np.abs(x).max(), 5 * APART)
         # The first step may go uphill, toward another minimum than the nearest.
-        if loss(trial) <= limit + 0.002 * len(problem.residuals.place) and ((value := height(trial)) <= lowest or not attempt):
+        if loss(trial) <= limit + 0.002 * len(problem.residuals.place) and (
+            (value := height(trial)) <= lowest or not attempt
+        ):
             chart, lowest, found, reach = trial, value, None, 3 * reach
         else:
             reach = np.abs(x).max() / 4
         if found is None:
             model = chart.model(surface)
-        if not (nearby := _explore(chart, lambda x, u, model=model: surface.value(model(x), u), 0 * x[None], max(reach, 1e-4))):  # type: ignore[misc]
+        if not (
+            nearby := _explore(
+                chart, lambda x, u, model=model: surface.value(model(x), u), 0 * x[None], max(reach, 1e-4)
+            )
+        ):  # type: ignore[misc]
             break
         x, found = nearby[0]
         if np.abs(x).max() < 2e-4:
@@ -187,7 +231,10 @@ def _refined(surface: Surface, origin: Chart, x: np.ndarray) -> Minimum | None:
     if found is None:
         return None
     model = chart.model(surface) if found.chart.solution is not chart.solution else model
-    loose = next((m.loose for _, m in _explore(chart, lambda x, u: surface.value(model(x), u), 0 * x[None], 0.05)), found.loose)
+    loose = next(
+        (m.loose for _, m in _explore(chart, lambda x, u: surface.value(model(x), u), 0 * x[None], 0.05)),
+        found.loose,
+    )
     final = chart.moved(x) if not chart.refits.any() else chart
     return Minimum(final, height(final), loose, final.unit[None])
 
@@ -195,21 +242,36 @@ def _refined(surface: Surface, origin: Chart, x: np.ndarray) -> Minimum | None:
 def find_minima(surface: Surface, directions: Float[np.ndarray, "parameters d"]) -> list[Minimum]:
     """Lowest first. With no direction left open, the one "minimum" is the best fit."""
     adaptation, size = surface.adaptation, directions.shape[1]
-    chart = Chart(adaptation, directions, adaptation.fitted.solution, adaptation.context.inside(adaptation.centre))
+    chart = Chart(
+        adaptation, directions, adaptation.fitted.solution, adaptation.context.inside(adaptation.centre)
+    )
     if not size:
-        return [Minimum(chart, float(surface(chart.unit[None])[0]), np.zeros(len(chart.unit), bool), chart.unit[None])]
+        return [
+            Minimum(
+                chart, float(surface(chart.unit[None])[0]), np.zeros(len(chart.unit), bool), chart.unit[None]
+            )
+        ]
     count = min(8 * size, 24)
     if not chart.refits.any() and surface.cost <= CHEAP:
-        return [minimum for _, minimum in _explore(chart, lambda _, u: surface(u), _starts(chart, lambda _, u: surface(u), count))]
+        return [
+            minimum
+            for _, minimum in _explore(
+                chart, lambda _, u: surface(u), _starts(chart, lambda _, u: surface(u), count)
+            )
+        ]
     model = chart.model(surface)
 
     def value(x: np.ndarray, units: np.ndarray) -> np.ndarray:
         return surface.value(model(x), units)
 
     minima: list[Minimum] = []
-    for x, rough in _explore(chart, value, _starts(chart, value, count), 0.3 if chart.refits.any() else np.inf)[:3]:
+    for x, rough in _explore(
+        chart, value, _starts(chart, value, count), 0.3 if chart.refits.any() else np.inf
+    )[:3]:
         minimum = rough if rough.loose.any() and size > 1 else _refined(surface, chart, x)
-        if minimum and all(gap(adaptation.context, minimum.chart.unit, m.chart.unit).max() > 5 * APART for m in minima):
+        if minimum and all(
+            gap(adaptation.context, minimum.chart.unit, m.chart.unit).max() > 5 * APART for m in minima
+        ):
             minima.append(minimum)
     return sorted(minima, key=lambda minimum: minimum.value)
 

@@ -54,17 +54,23 @@ def _test(base: Fitted, model: Model, network: Network) -> Test:
     noise = Noise(Curvature(Fitted(problem, base.solution)))
     wider, solution = replace(problem, model=model), replace(base.solution, network=network)
     unknowns = wider.pack(solution)
-    effects = wider.linearise(unknowns, solution, np.arange(len(unknowns)) >= len(noise.curvature.unknowns)).dense
+    effects = wider.linearise(
+        unknowns, solution, np.arange(len(unknowns)) >= len(noise.curvature.unknowns)
+    ).dense
     linear, rng = noise.curvature.linear, np.random.default_rng(0)
     residual = linear.residual[:, None]
     if not base.solution.network:
         residual = noise.unexplained(residual)
-    spectrum = Spectrum.of(noise.unexplained(effects), len(residual) - linear.unknowns * (not base.solution.network))
+    spectrum = Spectrum.of(
+        noise.unexplained(effects), len(residual) - linear.unknowns * (not base.solution.network)
+    )
     (gain,), _, (left,) = spectrum.best(residual)
     draws = (residual * rng.choice([-1.0, 1.0], size=(len(residual), DRAWS)), noise.draw(DRAWS, rng))
     beaten = max(np.sum(spectrum.best(noise.unexplained(draw))[0] >= gain - 1e-9) for draw in draws)
     share = np.sqrt(np.mean((solution.noise / problem.context.scale) ** 2))
-    return Test((1 + beaten) / (1 + DRAWS), float(share * np.sqrt(max(np.sum(residual**2) - left, 0) / len(residual))))
+    return Test(
+        (1 + beaten) / (1 + DRAWS), float(share * np.sqrt(max(np.sum(residual**2) - left, 0) / len(residual)))
+    )
 
 
 def _new_network(fit: Fit, model: Model) -> Network:

@@ -49,8 +49,13 @@ def _search(effects: np.ndarray, target: np.ndarray, score: Any) -> list[tuple[i
 
     def extend(chosen: tuple[int, ...]) -> None:
         index = list(chosen)
-        solved = np.linalg.solve(gram[np.ix_(index, index)] + 1e-13 * np.eye(len(index)), np.c_[gram[index], pull[index]])
-        left, fresh = total - pull[index] @ solved[:, -1], np.diag(gram) - np.sum(gram[index] * solved[:, :-1], axis=0)
+        solved = np.linalg.solve(
+            gram[np.ix_(index, index)] + 1e-13 * np.eye(len(index)), np.c_[gram[index], pull[index]]
+        )
+        left, fresh = (
+            total - pull[index] @ solved[:, -1],
+            np.diag(gram) - np.sum(gram[index] * solved[:, :-1], axis=0),
+        )
         gains = (pull - gram[:, index] @ solved[:, -1]) ** 2 / np.maximum(fresh, 1e-10)
         for k in usable[fresh[usable] > 1e-10].tolist():
             scores[tuple(sorted((*chosen, k)))] = score(left - gains[k], len(chosen) + 1)
@@ -65,7 +70,9 @@ def _search(effects: np.ndarray, target: np.ndarray, score: Any) -> list[tuple[i
     ranked = sorted((c for c in scores if c), key=scores.__getitem__)
     # A rival that only adds terms to a better formula says nothing new.
     close = [c for c in ranked[:200] if scores[c] < scores[ranked[0]] + 2 * CLOSE]
-    return [c for k, c in enumerate(close) if not any(set(better) < set(c) for better in close[:k])][:MOST_RIVALS]
+    return [c for k, c in enumerate(close) if not any(set(better) < set(c) for better in close[:k])][
+        :MOST_RIVALS
+    ]
 
 
 def _formula(terms: list[tuple[float, str]]) -> str:
@@ -79,13 +86,17 @@ def name_terms(estimate: Estimate) -> dict[str, list[dict[str, Any]]]:
     eq, hybrid = context.system.equations, chart.adaptation.fitted.problem
     trace = chart.adaptation.trace(chart.solution)
     terms = library(dict(zip(eq.states + eq.inputs, np.asarray(trace.extent).T, strict=True)))
-    targets = tuple(dict.fromkeys(eq.carriers + tuple(key for key in hybrid.model.corrected if key in eq.states)))
+    targets = tuple(
+        dict.fromkeys(eq.carriers + tuple(key for key in hybrid.model.corrected if key in eq.states))
+    )
     model = parts.add_nets(parts.theory_alone(context.system), targets, "terms", tuple(map(parse, terms)))
     problem, few = replace(smaller(hybrid, RESIDUALS), model=model), building.thinned(trace, 4000)
     moved = chart.adaptation.moves(chart.solution, chart.unit)
     wanted = building.terms_at(hybrid.model, few, moved)[1]
     network = building.make_network(context, model, few, fit.scales)
-    start = replace(chart.solution, unit=chart.solution.unit + moved[context.owner], network=network, prior=1e-2)
+    start = replace(
+        chart.solution, unit=chart.solution.unit + moved[context.owner], network=network, prior=1e-2
+    )
     start = building.imitate(problem, start, few._replace(unit=few.unit + moved), wanted, fit.scales)
     steps = 10 if chart.adaptation.steps else 4
     full = Marquardt(steps, 0.1)(problem, start)
@@ -105,7 +116,9 @@ def name_terms(estimate: Estimate) -> dict[str, list[dict[str, Any]]]:
         index, free = list(chosen), np.isin(np.arange(len(heads)), chosen)
         change = np.zeros(problem.first_head + len(heads))
         change[problem.first_head :] = -heads
-        change[problem.first_head + np.array(index)] += np.linalg.lstsq(left[:, index], left[:, -1])[0] / lengths[index]
+        change[problem.first_head + np.array(index)] += (
+            np.linalg.lstsq(left[:, index], left[:, -1])[0] / lengths[index]
+        )
         change -= base.inverse(0.0)(base.pull(base.residual + effects @ change[problem.first_head :]))
         unknowns = np.clip(problem.pack(full) + change, *problem.bounds(len(change)))
         solution = Marquardt(steps, 0.05, heads=free)(problem, problem.unpack(unknowns, full, prior=0.0))
@@ -128,7 +141,9 @@ def name_terms(estimate: Estimate) -> dict[str, list[dict[str, Any]]]:
                     "formula": _formula([(values[k], terms[k % len(terms)]) for k in own]),
                     "score": points - rivals[0][0],
                     "explained": explained,
-                    "parameters": dict(zip(eq.parameters, context.values(context.mean @ solution.unit), strict=True)),
+                    "parameters": dict(
+                        zip(eq.parameters, context.values(context.mean @ solution.unit), strict=True)
+                    ),
                 }
                 named.setdefault(key, {}).setdefault(own, entry)
     return {key: list(entries.values()) for key, entries in named.items()}

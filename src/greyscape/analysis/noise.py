@@ -17,7 +17,9 @@ _TRIED = np.array([0, 0.4, 0.7, 0.9, 0.98, 0.998])
 """Correlations at which the bias of the residuals' own is simulated."""
 
 
-def autoregress(values: np.ndarray, follows: np.ndarray, rho: float, *, transpose: bool = False) -> np.ndarray:
+def autoregress(
+    values: np.ndarray, follows: np.ndarray, rho: float, *, transpose: bool = False
+) -> np.ndarray:
     """Colour white columns into AR(1) chains of unit variance, or apply the transpose of that map."""
     if rho == 0:
         return values
@@ -50,7 +52,9 @@ class Noise:
     @cached_property
     def solve(self) -> Solve:
         curvature = self.curvature
-        return curvature.linear.inverse(curvature.ridge, None if self.hold is None else self.hold @ curvature.common)
+        return curvature.linear.inverse(
+            curvature.ridge, None if self.hold is None else self.hold @ curvature.common
+        )
 
     def unexplained(self, vectors: np.ndarray) -> np.ndarray:
         linear = self.curvature.linear
@@ -62,7 +66,10 @@ class Noise:
         problem, solution = self.curvature.fitted
         residuals, context = problem.residuals, problem.context
         squares, variance = self.curvature.linear.residual**2 + 1e-300, np.ones(len(residuals.row))
-        predicted = residuals.target + self.curvature.linear.residual * solution.noise[residuals.name] / residuals.weight
+        predicted = (
+            residuals.target
+            + self.curvature.linear.residual * solution.noise[residuals.name] / residuals.weight
+        )
         time = context.data.time[residuals.row] - context.data.time[problem.pieces.first[residuals.piece]]
         for name in np.unique(residuals.name):
             own = np.flatnonzero(residuals.name == name)
@@ -89,10 +96,17 @@ class Noise:
 
         white = np.random.default_rng(0).normal(size=(count, int(np.clip(40_000 // count, 1, 200))))
         seen, size = statistics(self.curvature.linear.residual[:, None])
-        lags, kept = np.array([statistics(self.unexplained(sizes * autoregress(white, follows, rho))) for rho in _TRIED]).T
+        lags, kept = np.array(
+            [statistics(self.unexplained(sizes * autoregress(white, follows, rho))) for rho in _TRIED]
+        ).T
         grid = np.linspace(0, np.arctanh(_TRIED[-1]), 200)
         expected = np.interp(grid, np.arctanh(_TRIED), np.arctanh(np.clip(lags, -0.9999, 0.9999)))
-        surprise = (np.arctanh(np.clip(seen, -0.9999, 0.9999)) - expected) ** 2 * (1 - np.tanh(expected) ** 2) * len(later) / 2
+        surprise = (
+            (np.arctanh(np.clip(seen, -0.9999, 0.9999)) - expected) ** 2
+            * (1 - np.tanh(expected) ** 2)
+            * len(later)
+            / 2
+        )
         prior = np.exp(-grid)
         prior[0] = prior.sum()
         posterior = prior * np.exp(surprise.min() - surprise)
@@ -125,7 +139,11 @@ class Noise:
 
     def draw(self, count: int, rng: np.random.Generator) -> Float[np.ndarray, "residuals count"]:
         follows = self.curvature.fitted.problem.residuals.follows
-        return self._memory[1] * self.sizes[:, None] * autoregress(rng.normal(size=(len(follows), count)), follows, self.rho)
+        return (
+            self._memory[1]
+            * self.sizes[:, None]
+            * autoregress(rng.normal(size=(len(follows), count)), follows, self.rho)
+        )
 
     def factor(self, gradients: Float[np.ndarray, "unknowns k"]) -> tuple[np.ndarray, np.ndarray]:
         """F with FᵀF the covariance of k quantities, and each residual's influence on them."""
@@ -136,7 +154,9 @@ class Noise:
         noise = autoregress(scaled, curvature.fitted.problem.residuals.follows, self.rho, transpose=True)
         return np.r_[noise, np.sqrt(curvature.ridge)[:, None] * moves], influence
 
-    def half_widths(self, gradients: Float[np.ndarray, "unknowns k"], level: float) -> Float[np.ndarray, " k"]:
+    def half_widths(
+        self, gradients: Float[np.ndarray, "unknowns k"], level: float
+    ) -> Float[np.ndarray, " k"]:
         """Of intervals. Where whole series disagree by more than the noise explains, their scatter counts."""
         from scipy import sparse
 

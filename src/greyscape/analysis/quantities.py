@@ -27,7 +27,11 @@ class Range(NamedTuple):
         return {"estimate": self.estimate[index], "interval": self.pair(index)}
 
     def pair(self, index: int) -> list[float] | None:
-        return [self.low[index], self.high[index]] if np.isfinite([self.low[index], self.high[index]]).all() else None
+        return (
+            [self.low[index], self.high[index]]
+            if np.isfinite([self.low[index], self.high[index]]).all()
+            else None
+        )
 
     def within(self, low: np.ndarray, high: np.ndarray) -> Range:
         return Range(self.estimate, np.maximum(self.low, low), np.minimum(self.high, high))
@@ -43,14 +47,18 @@ def entry_names(context: Context) -> list[str]:
 
 
 def entry_bounds(context: Context) -> Float[np.ndarray, "2 entries"]:
-    ends = np.array([[p.low, p.high] if not p.periodic else [-np.inf, np.inf] for p in context.system.parameters])
+    ends = np.array(
+        [[p.low, p.high] if not p.periodic else [-np.inf, np.inf] for p in context.system.parameters]
+    )
     return ends[context.owner].T
 
 
 def axis_widths(half_widths: HalfWidths, size: int, index: np.ndarray) -> np.ndarray:
     """Half-widths of some of the `size` unknowns themselves."""
     parts = [index[begin : begin + _AT_ONCE] for begin in range(0, len(index), _AT_ONCE)]
-    return np.concatenate([[], *(half_widths((np.arange(size)[:, None] == part).astype(float)) for part in parts)])
+    return np.concatenate(
+        [[], *(half_widths((np.arange(size)[:, None] == part).astype(float)) for part in parts)]
+    )
 
 
 def entries(context: Context, unit: np.ndarray, half: np.ndarray) -> Range:
@@ -67,9 +75,13 @@ def starts(fitted: Fitted, half_widths: HalfWidths) -> dict[str, dict[str, Any]]
     piece, state = np.nonzero(~problem.layout.given[:, : problem.count] & opening[:, None])
     index = len(solution.unit) + piece * problem.count + state
     half = axis_widths(half_widths, len(unknowns), index)
-    found, labels = Range(unknowns[index], unknowns[index] - half, unknowns[index] + half), context.data.labels
+    found, labels = (
+        Range(unknowns[index], unknowns[index] - half, unknowns[index] + half),
+        context.data.labels,
+    )
     return {
-        problem.model.equations.states[s] + (f"[{labels[context.series[first[p]]]}]" if labels[1:] else ""): found.entry(k)
+        problem.model.equations.states[s]
+        + (f"[{labels[context.series[first[p]]]}]" if labels[1:] else ""): found.entry(k)
         for k, (p, s) in enumerate(zip(piece, state, strict=True))
     }
 
@@ -78,7 +90,14 @@ def derived(context: Context, unit: np.ndarray, size: int) -> tuple[list[str], n
     """Names, values and derivatives by the unknowns. One that uses a parameter with `per` has groups too."""
     system, table = context.system, functions(np)
     definitions = [(key, formula) for key, formula in system.equations.definitions if key in system.derived]
-    rows = np.unique(context.entries(context.data.offsets[:-1] if context.dynamic else np.arange(len(context.series))), axis=0) if definitions else np.zeros((0, len(context.labels)), int)
+    rows = (
+        np.unique(
+            context.entries(context.data.offsets[:-1] if context.dynamic else np.arange(len(context.series))),
+            axis=0,
+        )
+        if definitions
+        else np.zeros((0, len(context.labels)), int)
+    )
 
     def values(units: np.ndarray) -> np.ndarray:
         known = context.known(units)
@@ -94,6 +113,8 @@ def derived(context: Context, unit: np.ndarray, size: int) -> tuple[list[str], n
         used = np.flatnonzero(np.abs(slope).sum(axis=1) != 0)
         for row, own in enumerate(rows):
             label = ", ".join(dict.fromkeys(labels[entry] for entry in own[used] if labels[entry]))
-            found.setdefault(f"{key}[{label}]" if label else key, (value[row], np.bincount(own, slope[:, row], size)))
+            found.setdefault(
+                f"{key}[{label}]" if label else key, (value[row], np.bincount(own, slope[:, row], size))
+            )
     gradients = np.array([gradient for _, gradient in found.values()]).reshape(-1, size).T
     return list(found), np.array([value for value, _ in found.values()]), np.nan_to_num(gradients)

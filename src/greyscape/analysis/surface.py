@@ -57,7 +57,9 @@ class Surface:
     @cached_property
     def _has_parameters(self) -> bool:
         eq = self.adaptation.model.equations
-        return isinstance(self.regularizer, Expr) and not self.regularizer.names().isdisjoint(eq.parameters + eq.constants)
+        return isinstance(self.regularizer, Expr) and not self.regularizer.names().isdisjoint(
+            eq.parameters + eq.constants
+        )
 
     def __call__(self, units: Float[np.ndarray, "rows parameters"]) -> Float[np.ndarray, " rows"]:
         return self.value(self.means(units), units)

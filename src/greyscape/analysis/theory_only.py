@@ -44,7 +44,9 @@ class TheoryOnly:
     @cached_property
     def _deviation(self) -> Float[np.ndarray, " entries"]:
         """√diag (JᵀWJ)⁻¹, in units of the ranges."""
-        return self._each_entry(lambda axes: np.sqrt(np.maximum(np.sum(axes * self.noise.solve(axes), axis=0), 0)))
+        return self._each_entry(
+            lambda axes: np.sqrt(np.maximum(np.sum(axes * self.noise.solve(axes), axis=0), 0))
+        )
 
     @cached_property
     def flat(self) -> np.ndarray:
@@ -57,8 +59,12 @@ class TheoryOnly:
         """The textbook one, (JᵀWJ)⁻¹·n/(n−p), in the parameters' own units."""
         context, linear = self.fit.context, self.noise.curvature.linear
         count, setting = len(linear.residual), context.setting
-        factor = 1.0 if set(context.system.noise) == {"known"} else count / np.float64(count - linear.unknowns)
-        slope = setting.span[context.owner] * np.where(setting.log[context.owner], context.values(self.unit, context.owner), 1)
+        factor = (
+            1.0 if set(context.system.noise) == {"known"} else count / np.float64(count - linear.unknowns)
+        )
+        slope = setting.span[context.owner] * np.where(
+            setting.log[context.owner], context.values(self.unit, context.owner), 1
+        )
         return np.where(self.flat, np.nan, self._deviation * np.sqrt(factor) * slope)
 
     @cached_property
@@ -82,18 +88,32 @@ class TheoryOnly:
     def unidentifiable(self) -> dict[int, str]:
         """For each entry that the theory alone cannot tell, the reason in words."""
         context, reasons = self.fit.context, {}
-        by_entry = replace(context, system=replace(context.system, parameters=tuple(context.system.parameters[k] for k in context.owner)))
+        by_entry = replace(
+            context,
+            system=replace(
+                context.system, parameters=tuple(context.system.parameters[k] for k in context.owner)
+            ),
+        )
         reach = np.sqrt(self._threshold) * self._deviation
         for excess, *unit in self.fit.rivals:
             apart = gap(by_entry, np.array(unit), self.unit)
             for entry in np.flatnonzero((apart > np.maximum(1.5 * reach, 0.01)) & (excess < self._threshold)):
                 other = context.values(unit[entry], context.owner[entry])
                 reasons[int(entry)] = f"another optimum fits as well, with the value {other:.3g}"
-        near = [(k, edge) for k in np.argsort(-reach) for edge in (0, 1) if abs(edge - self.unit[k]) < 4 * reach[k]]
+        near = [
+            (k, edge)
+            for k in np.argsort(-reach)
+            for edge in (0, 1)
+            if abs(edge - self.unit[k]) < 4 * reach[k]
+        ]
         sides: dict[int, list[str]] = {}
-        for entry, edge in [(k, edge) for k, edge in near if not (self.flat[k] or by_entry.periodic[k])][:MOST_PROFILES]:
+        for entry, edge in [(k, edge) for k, edge in near if not (self.flat[k] or by_entry.periodic[k])][
+            :MOST_PROFILES
+        ]:
             if self._open_side(entry, edge):
                 sides.setdefault(int(entry), []).append(("below", "above")[edge])
-        reasons |= {entry: f"the data set no limit to it from {' or '.join(open_)}" for entry, open_ in sides.items()}
+        reasons |= {
+            entry: f"the data set no limit to it from {' or '.join(open_)}" for entry, open_ in sides.items()
+        }
         flat = "the predictions stay the same when it changes, alone or together with other unknowns"
         return reasons | dict.fromkeys(np.flatnonzero(self.flat).tolist(), flat)

@@ -40,7 +40,10 @@ def judge(evidence: Evidence) -> tuple[str, str]:
             "Fix a parameter that you know, narrow a range, or measure more of the states."
         )
     if evidence.at_bound:
-        return "at_bound", "The estimate is at the edge of its range. Widen the range, or look for what is missing."
+        return (
+            "at_bound",
+            "The estimate is at the edge of its range. Widen the range, or look for what is missing.",
+        )
     if evidence.detected and evidence.allowance_alone > evidence.tolerance:
         found = f" The data suggest {evidence.suggestion}." if evidence.suggestion else ""
         return "depends_on_missing", (

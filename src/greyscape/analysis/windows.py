@@ -23,5 +23,7 @@ def window_values(fit: Fit, problem: Problem | None = None) -> dict[str, np.ndar
     if fit.reader is None:
         return {}
     problem = problem or fit.parts["trained"].problem
-    values = fit.context.values(_read(problem.model.activation, fit.reader, windows(problem.context, problem.pieces)))
+    values = fit.context.values(
+        _read(problem.model.activation, fit.reader, windows(problem.context, problem.pieces))
+    )
     return {p.name: values[:, k] for k, p in enumerate(fit.context.system.parameters) if p.per == "window"}

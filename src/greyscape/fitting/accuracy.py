@@ -23,7 +23,9 @@ def _last_level(problem: Problem) -> int:
 
 def _ladder(problem: Problem, method: Method) -> list[Problem]:
     first = replace(problem, solver=Solver(method, 0, problem.solver.step))
-    return [replace(first, solver=first.solver._replace(level=level)) for level in range(_last_level(first) + 2)]
+    return [
+        replace(first, solver=first.solver._replace(level=level)) for level in range(_last_level(first) + 2)
+    ]
 
 
 def _change(coarse: Problem, fine: Problem, solution: Solution, allowed: Callable[..., np.ndarray]) -> float:
@@ -38,7 +40,9 @@ def _change(coarse: Problem, fine: Problem, solution: Solution, allowed: Callabl
     return float(ratio) if np.isfinite(ratio) else np.inf
 
 
-def _coarsest(ladder: list[Problem], solution: Solution, allowed: Callable[..., np.ndarray]) -> Problem | None:
+def _coarsest(
+    ladder: list[Problem], solution: Solution, allowed: Callable[..., np.ndarray]
+) -> Problem | None:
     steps = zip(ladder, ladder[1:], strict=False)
     return next((coarse for coarse, fine in steps if _change(coarse, fine, solution, allowed) <= 1), None)
 
@@ -51,7 +55,9 @@ def for_search(problem: Problem, probes: list[Solution]) -> Solver:
     if (asked := context.spec.fit.solver) in ("adaptive", "stiff"):
         return problem.solver._replace(method=asked, level=1)
     ladder = _ladder(problem, "rk4")
-    found = [_coarsest(ladder, probe, lambda size: 0.003 * np.maximum(size, context.scale)) for probe in probes]
+    found = [
+        _coarsest(ladder, probe, lambda size: 0.003 * np.maximum(size, context.scale)) for probe in probes
+    ]
     levels = sorted(rung.solver.level for rung in found if rung)
     if asked == "auto" and not context.data.grid and len(levels) < 0.75 * len(probes):
         # What RK4 could not solve is either stiff, or really blows up. Only the first calls for a change.

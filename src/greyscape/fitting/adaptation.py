@@ -62,7 +62,9 @@ class Curvature:
 
     def moved(self, change: Float[np.ndarray, " unknowns"], *, bounded: bool = True) -> Solution:
         (problem, solution), unknowns = self.fitted, self.unknowns + change
-        return problem.unpack(np.clip(unknowns, *problem.bounds(len(change))) if bounded else unknowns, solution)
+        return problem.unpack(
+            np.clip(unknowns, *problem.bounds(len(change))) if bounded else unknowns, solution
+        )
 
     def refit(self, hold: np.ndarray, response: np.ndarray, change: np.ndarray, steps: int) -> Solution:
         """The best fit whose `hold` values differ from this one's by `change`."""
@@ -70,7 +72,10 @@ class Curvature:
         whole = response @ change
         bare = np.where(np.arange(len(whole)) < len(self.fitted.solution.unit), whole, 0.0)
         starts = [self.moved(whole), self.moved(bare)][: 1 + (steps > 0)]
-        return optimiser(problem, min(starts, key=lambda s: optimiser.loss(problem, problem.pack(s), s)[0]) if steps else starts[0])
+        return optimiser(
+            problem,
+            min(starts, key=lambda s: optimiser.loss(problem, problem.pack(s), s)[0]) if steps else starts[0],
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +108,11 @@ class Adaptation:
         """About how many operations one simulation takes."""
         problem = self.fitted.problem
         steps = 4 * 2**problem.solver.level if problem.solver.method == "rk4" else 200
-        size = problem.layout.rows.size * math.prod(self.context.data.grid) * (steps if self.context.dynamic else 1)
+        size = (
+            problem.layout.rows.size
+            * math.prod(self.context.data.grid)
+            * (steps if self.context.dynamic else 1)
+        )
         return size * sum(map(len, (self.fitted.solution.network or {}).get("heads", []))) + 1e5
 
     @property
@@ -147,11 +156,19 @@ class Adaptation:
         """`function` of the terms of one solution, for each row of shifted parameters."""
         trace, moves = self.trace(solution), self.moves(solution, units)
         size = trace.points.states.size + trace.points.inputs.size + 1
-        batch = 1 if not self.shifted.any() or self.model.cancels is not None and size > 4000 else int(np.clip(2 ** int(math.log2(1e5 / size + 1)), 1, 256))
+        batch = (
+            1
+            if not self.shifted.any() or self.model.cancels is not None and size > 4000
+            else int(np.clip(2 ** int(math.log2(1e5 / size + 1)), 1, 256))
+        )
         padded = np.resize(moves, (math.ceil(len(moves) / batch), batch, moves.shape[1]))
-        return np.concatenate([over_parameters(self.model, function, trace, part) for part in padded])[: len(moves)]
+        return np.concatenate([over_parameters(self.model, function, trace, part) for part in padded])[
+            : len(moves)
+        ]
 
-    def _grouped(self, evaluate: Callable[[np.ndarray], np.ndarray], units: np.ndarray, by: np.ndarray) -> np.ndarray:
+    def _grouped(
+        self, evaluate: Callable[[np.ndarray], np.ndarray], units: np.ndarray, by: np.ndarray
+    ) -> np.ndarray:
         """Evaluate together the rows that agree in the parameters `by`."""
         if not by.any():
             return evaluate(units)
@@ -160,9 +177,13 @@ class Adaptation:
         parts = [evaluate(units[members[0]]), *in_parallel(lambda index: evaluate(units[index]), members[1:])]
         return np.concatenate(parts)[np.argsort(np.concatenate(members))]
 
-    def reduce(self, function: Callable[[Terms], Any], units: Float[np.ndarray, "rows parameters"]) -> np.ndarray:
+    def reduce(
+        self, function: Callable[[Terms], Any], units: Float[np.ndarray, "rows parameters"]
+    ) -> np.ndarray:
         """`function` of the terms at each row of parameters."""
-        return self._grouped(lambda rows: self.at(function, self.solution(rows[0]), rows), units, ~self.shifted)
+        return self._grouped(
+            lambda rows: self.at(function, self.solution(rows[0]), rows), units, ~self.shifted
+        )
 
     def loss(self, units: Float[np.ndarray, "rows parameters"], *, frozen: bool = False) -> np.ndarray:
         """The mean squared error there. With `frozen`, a shifted parameter moves under unchanged weights."""
@@ -170,14 +191,18 @@ class Adaptation:
         def evaluate(rows: np.ndarray) -> np.ndarray:
             solution = self.solution(rows[0])
             if frozen:
-                solution = replace(solution, unit=solution.unit + self.moves(solution, rows[0])[self.context.owner])
+                solution = replace(
+                    solution, unit=solution.unit + self.moves(solution, rows[0])[self.context.owner]
+                )
             problem, solution = self.placed(solution)
             return np.full(len(rows), problem.error(solution) if len(problem.residuals.place) else np.nan)
 
         return self._grouped(evaluate, units, ~self.shifted | frozen)
 
 
-def absorbed_directions(fitted: Fitted, exact: Bool[np.ndarray, " parameters"]) -> Float[np.ndarray, "parameters d"]:
+def absorbed_directions(
+    fitted: Fitted, exact: Bool[np.ndarray, " parameters"]
+) -> Float[np.ndarray, "parameters d"]:
     """Orthonormal directions in which the nets make up for a change, so that the loss cannot decide.
 
     Besides the `exact` parameters, they are those in which most of the loss's curvature comes from the

@@ -121,14 +121,20 @@ def terms_at(model: Model, trace: Trace, moved: np.ndarray) -> Float[np.ndarray,
     return over_parameters(model, pointwise, trace, moved[None])[0]
 
 
-def imitate(problem: Problem, solution: Solution, trace: Trace, wanted: np.ndarray, scales: np.ndarray) -> Solution:
+def imitate(
+    problem: Problem, solution: Solution, trace: Trace, wanted: np.ndarray, scales: np.ndarray
+) -> Solution:
     """The solution with the heads whose output comes nearest to `wanted` at the trace's points."""
     assert solution.network
-    slopes = target_slopes(problem.model, trace._replace(network=solution.network))[..., trace.unit.shape[1] :]
+    slopes = target_slopes(problem.model, trace._replace(network=solution.network))[
+        ..., trace.unit.shape[1] :
+    ]
     weight = 1 / scales.reshape(-1, *[1] * (wanted.ndim - 2))
     design = np.nan_to_num(slopes * weight[..., None]).reshape(wanted.size, -1)
     gram = design.T @ design
-    heads = np.linalg.solve(gram + 1e-6 * len(design) * np.eye(len(gram)), design.T @ np.nan_to_num(wanted * weight).ravel())
+    heads = np.linalg.solve(
+        gram + 1e-6 * len(design) * np.eye(len(gram)), design.T @ np.nan_to_num(wanted * weight).ravel()
+    )
     ends = np.cumsum([len(head) for head in solution.network["heads"]])[:-1]
     return replace(solution, network=solution.network | {"heads": np.split(heads, ends)})
 

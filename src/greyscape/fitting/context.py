@@ -95,9 +95,13 @@ class Context:
     def setting(self) -> Setting:
         eq, data = self.system.equations, self.data
         log = np.array([p.log for p in self.system.parameters], bool)
-        ends = np.array([np.log([p.low, p.high]) if p.log else [p.low, p.high] for p in self.system.parameters], float)
+        ends = np.array(
+            [np.log([p.low, p.high]) if p.log else [p.low, p.high] for p in self.system.parameters], float
+        )
         floor = [
-            1e-3 * np.min(column, initial=1e300, where=column > 0) if kind == "log" and (column > 0).any() else 1e-300
+            1e-3 * np.min(column, initial=1e300, where=column > 0)
+            if kind == "log" and (column > 0).any()
+            else 1e-300
             for column, kind in zip(np.moveaxis(data.measured, 1, 0), self.system.noise, strict=True)
         ]
         record = None
@@ -114,7 +118,9 @@ class Context:
 
     def units(self, values: np.ndarray, which: np.ndarray | int | slice = slice(None)) -> np.ndarray:
         s = self.setting
-        return (np.where(s.log[which], np.log(np.maximum(values, 1e-300)), values) - s.offset[which]) / s.span[which]
+        return (
+            np.where(s.log[which], np.log(np.maximum(values, 1e-300)), values) - s.offset[which]
+        ) / s.span[which]
 
     def known(self, unit: np.ndarray) -> dict[str, np.ndarray]:
         """Parameters and constants by name, for `unit` of shape (..., parameters)."""
@@ -130,10 +136,14 @@ class Context:
     def scale(self) -> Float[np.ndarray, " measured"]:
         """How much each measured name varies, in the units of its residuals."""
         rows = np.flatnonzero(self.used)
-        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), max(1_000_000 // self.width, 8))).astype(int)]
+        rows = rows[
+            np.linspace(0, len(rows) - 1, min(len(rows), max(1_000_000 // self.width, 8))).astype(int)
+        ]
         columns = np.moveaxis(self.comparable(rows), 1, 0)
         spreads = np.array([np.nanstd(c) if np.isfinite(c).any() else 0.0 for c in columns])
-        return np.where(spreads > 0, spreads, 1.0) / (np.nanmedian(self.data.sd[rows], axis=0) if len(rows) else 1)
+        return np.where(spreads > 0, spreads, 1.0) / (
+            np.nanmedian(self.data.sd[rows], axis=0) if len(rows) else 1
+        )
 
     @cached_property
     def state_columns(self) -> dict[int, int]:
@@ -152,7 +162,10 @@ class Context:
                 nearest = np.where(series[rows[after]] == series, rows[after], rows[np.maximum(after - 1, 0)])
                 guess[:, state] = np.where(series[nearest] == series, data.measured[nearest, column], np.nan)
         rows = np.arange(len(series))
-        before, after = np.maximum(rows - 1, data.offsets[series]), np.minimum(rows + 1, data.offsets[series + 1] - 1)
+        before, after = (
+            np.maximum(rows - 1, data.offsets[series]),
+            np.minimum(rows + 1, data.offsets[series + 1] - 1),
+        )
         gap = data.time[after] - data.time[before]
         for velocity, key in enumerate(eq.states):
             if velocity not in self.state_columns and name(key) in eq.rates:
@@ -164,9 +177,14 @@ class Context:
     def _frame_noise(self) -> dict[int, float]:
         grid, data = self.system.equations.grid, self.data
         assert grid
-        first = [data.measured[a : min(b, a + 64)] for a, b in zip(data.offsets[:4], data.offsets[1:5], strict=False)]
+        first = [
+            data.measured[a : min(b, a + 64)]
+            for a, b in zip(data.offsets[:4], data.offsets[1:5], strict=False)
+        ]
         return {
-            state: float(np.median([frames.noise_level(series[:, column], grid.periodic) for series in first]))
+            state: float(
+                np.median([frames.noise_level(series[:, column], grid.periodic) for series in first])
+            )
             for state, column in self.state_columns.items()
         }
 
@@ -195,7 +213,12 @@ class Context:
 
     def windows(self, used: np.ndarray, length: int, stride: int) -> Pieces:
         needed = sorted(set().union(*self.read_off))
-        can_start = np.isfinite(self.data.measured).reshape(*self.data.measured.shape[:2], -1).all(2)[:, needed].all(1)
+        can_start = (
+            np.isfinite(self.data.measured)
+            .reshape(*self.data.measured.shape[:2], -1)
+            .all(2)[:, needed]
+            .all(1)
+        )
         if self.data.grid and not all(self.read_off):
             can_start &= self.data.time == 0  # A hidden field is known at the start alone.
         return cutting.windows(self.data, used, can_start, length, stride)
@@ -207,6 +230,8 @@ class Context:
         if window := self.spec.windows:
             pieces = self.windows(used, window.length, window.stride or window.length)
             if used.any() and not len(pieces):
-                raise StudyError("[windows]: no series has two measurements to make a window of. Remove [windows].")
+                raise StudyError(
+                    "[windows]: no series has two measurements to make a window of. Remove [windows]."
+                )
             return pieces
         return cutting.whole_series(self.data, used)

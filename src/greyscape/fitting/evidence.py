@@ -26,7 +26,9 @@ class Spectrum(NamedTuple):
         powers, axes = np.linalg.eigh(effects.T @ effects)
         return cls(effects @ axes, np.maximum(powers, 1e-15 * powers[-1] + 1e-300), max(freedom, 1.0))
 
-    def best(self, residuals: Float[np.ndarray, "residuals draws"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def best(
+        self, residuals: Float[np.ndarray, "residuals draws"]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each draw: the largest gain in log evidence, the ridge that gives it, and the squares left.
 
         The noise level is unknown, and the prior's variance is the noise's over the ridge.

@@ -57,9 +57,15 @@ class Fit:
     @cached_property
     def local(self) -> Adaptation:
         """The fit whose curvature gives the intervals. Under `learned`, it also checks the landscape."""
-        return second_order(self.parts["hybrid"]) if {"trained", "hybrid"} <= set(self.parts) else self.adaptation
+        return (
+            second_order(self.parts["hybrid"])
+            if {"trained", "hybrid"} <= set(self.parts)
+            else self.adaptation
+        )
 
-    def reduce(self, function: Callable[[Terms], Any], units: Float[np.ndarray, "rows parameters"]) -> np.ndarray:
+    def reduce(
+        self, function: Callable[[Terms], Any], units: Float[np.ndarray, "rows parameters"]
+    ) -> np.ndarray:
         """`function` of the terms at each row of parameters, however the correction adapts."""
         return self.adaptation.reduce(function, units)
 
@@ -67,10 +73,17 @@ class Fit:
 def second_order(hybrid: Fitted) -> Adaptation:
     """`exact` along every parameter for which it is valid, unless the study asks for `refit`."""
     context = hybrid.problem.context
-    return Adaptation(hybrid, np.array(absorbed(context.system, hybrid.problem.model)) & (context.spec.fit.adapt != "refit"))
+    return Adaptation(
+        hybrid, np.array(absorbed(context.system, hybrid.problem.model)) & (context.spec.fit.adapt != "refit")
+    )
 
 
 def equation_weights(context: Context, model: Model, scales: np.ndarray) -> Float[np.ndarray, " targets"]:
     """Of each equation in the regularizers: the study's, or else free of units. 0 where no net acts."""
     given = context.spec.analysis.weights
-    return np.array([given.get(key, scale**-2.0) * (key in model.corrected) for key, scale in zip(model.formulas, scales, strict=True)])
+    return np.array(
+        [
+            given.get(key, scale**-2.0) * (key in model.corrected)
+            for key, scale in zip(model.formulas, scales, strict=True)
+        ]
+    )

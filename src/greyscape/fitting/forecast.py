@@ -32,8 +32,14 @@ class Forecast(NamedTuple):
 
 def rmse(context: Context, error: np.ndarray, name: np.ndarray) -> dict[str, float | None]:
     """By measured name; None where nothing was scored, or the simulation blew up."""
-    values = [np.sqrt(np.mean(error[name == k] ** 2)) if (name == k).any() else np.nan for k in range(len(context.scale))]
-    return {key: float(v) if np.isfinite(v) else None for key, v in zip(context.system.equations.measured, values, strict=True)}
+    values = [
+        np.sqrt(np.mean(error[name == k] ** 2)) if (name == k).any() else np.nan
+        for k in range(len(context.scale))
+    ]
+    return {
+        key: float(v) if np.isfinite(v) else None
+        for key, v in zip(context.system.equations.measured, values, strict=True)
+    }
 
 
 def carried(solution: Solution, source: Context, target: Context) -> Solution:
@@ -63,7 +69,9 @@ def _warm_rows(problem: Problem, warmup: int | None) -> Pieces:
             f"`{state}` from.\nGive its first rows' measurements, with a warm-up of at least one row."
         )
     used = np.flatnonzero(pieces.used)
-    last = used[np.clip(np.searchsorted(used, pieces.first) + wanted - 1, 0, len(used) - 1)] if len(used) else 0
+    last = (
+        used[np.clip(np.searchsorted(used, pieces.first) + wanted - 1, 0, len(used) - 1)] if len(used) else 0
+    )
     return replace(pieces, stop=np.where(wanted > 0, last + 1, pieces.first))
 
 
@@ -75,7 +83,9 @@ def forecast(fitted: Fitted, context: Context, pieces: Pieces, warmup: int | Non
         typical = fitted.problem.starts(fitted.solution)
         states = np.where(np.isfinite(context.guess), context.guess, np.median(typical, axis=0))
         warming = problem.on(warm.select(warm.lengths > 0))
-        solution = Marquardt(50, 1e-4, parameters=False, heads=False)(warming, replace(solution, states=states))
+        solution = Marquardt(50, 1e-4, parameters=False, heads=False)(
+            warming, replace(solution, states=states)
+        )
     return Forecast(Fitted(problem, solution), warm)
 
 
@@ -108,5 +118,10 @@ def clearly_better(errors: np.ndarray, others: np.ndarray) -> bool:
     errors, others = (np.nan_to_num(e**2, nan=1e100, posinf=1e100) for e in (errors, others))
     if len(errors) < 4 or errors.mean() > 0.8 * others.mean():
         return False
-    gains = np.array([np.log((b.sum() + 1e-300) / (a.sum() + 1e-300)) for a, b in zip(*(np.array_split(e, min(len(e), 10)) for e in (errors, others)), strict=True)])
+    gains = np.array(
+        [
+            np.log((b.sum() + 1e-300) / (a.sum() + 1e-300))
+            for a, b in zip(*(np.array_split(e, min(len(e), 10)) for e in (errors, others)), strict=True)
+        ]
+    )
     return bool(gains.mean() > 2 * gains.std(ddof=1) / np.sqrt(len(gains)))

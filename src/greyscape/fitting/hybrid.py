@@ -81,9 +81,13 @@ def loosen(fitted: Fitted) -> tuple[Fitted, np.ndarray, bool]:
     directions = absorbed_directions(Fitted(problem, replace(solution, prior=loose)), exact)
     while solution.prior > loose:
         prior = max(min(solution.prior / 100, 1e4), loose)
-        solution = problem.solve(replace(solution, prior=prior), _steps(problem, 24 if prior == loose else 3, hold=directions.T))
+        solution = problem.solve(
+            replace(solution, prior=prior), _steps(problem, 24 if prior == loose else 3, hold=directions.T)
+        )
     # A deep network has learned the solver's steps along with the dynamics, which does no harm.
     share = 0.1 if set(problem.model.kinds) <= {"features", "off"} else 1.0
     again = _steps(problem, 16, hold=directions.T)
-    fitted, accurate = accuracy.checked(Fitted(problem, solution), share, lambda p, s: p.solve(s, again), coarsen=False)
+    fitted, accurate = accuracy.checked(
+        Fitted(problem, solution), share, lambda p, s: p.solve(s, again), coarsen=False
+    )
     return fitted, directions, accurate

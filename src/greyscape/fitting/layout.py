@@ -98,7 +98,9 @@ class Layout:
         """Which predictions have a residual. A measurement that a start is read from has none."""
         context, data = self.context, self.context.data
         rows, piece = self.rows[lanes], self.piece[lanes]
-        counted = np.repeat(((piece >= 0) & self.pieces.used[rows])[..., None], data.measured.shape[1], axis=-1)
+        counted = np.repeat(
+            ((piece >= 0) & self.pieces.used[rows])[..., None], data.measured.shape[1], axis=-1
+        )
         opening = self.begins[lanes] & (self.pieces.opens[piece] | bool(data.grid))
         counted[..., sorted(set().union(*context.read_off))] &= ~opening[..., None]
         return counted.reshape(counted.shape + (1,) * len(data.grid)) & np.isfinite(data.measured[rows])
@@ -116,4 +118,6 @@ class Layout:
         name = what[order] // (context.width // counted.shape[2])
         follows = np.diff(chain[order], prepend=-1) == 0
         target = context.comparable(self.rows).ravel()[place]
-        return Residuals(place, rows[slot], pieces[slot], name, follows, target, 1 / context.data.sd[rows[slot], name])
+        return Residuals(
+            place, rows[slot], pieces[slot], name, follows, target, 1 / context.data.sd[rows[slot], name]
+        )

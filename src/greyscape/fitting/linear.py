@@ -19,7 +19,9 @@ FEW_LOCALS = 48
 class Columns:
     """Where the derivatives of each residual go. A residual has `k` local unknowns, and then the heads."""
 
-    def __init__(self, local: Int[np.ndarray, "residuals k"], free: Bool[np.ndarray, " unknowns"], heads: int) -> None:
+    def __init__(
+        self, local: Int[np.ndarray, "residuals k"], free: Bool[np.ndarray, " unknowns"], heads: int
+    ) -> None:
         size = len(free) - heads
         self.size, self.local = len(free), local
         touched = np.bincount(local.ravel(), minlength=size)
@@ -40,7 +42,9 @@ class Columns:
 class Linear:
     """The residual r + J·δ, weighted. Vectors of unknowns are whole, with zeros for those that are fixed."""
 
-    def __init__(self, columns: Columns, residual: np.ndarray, jacobian: np.ndarray, weight: np.ndarray) -> None:
+    def __init__(
+        self, columns: Columns, residual: np.ndarray, jacobian: np.ndarray, weight: np.ndarray
+    ) -> None:
         self.columns, self.residual = columns, residual * weight
         count, local = len(columns.dense) - len(columns.heads), columns.local.shape[1]
         self.dense = np.zeros((len(residual), len(columns.dense)))
@@ -135,7 +139,9 @@ class Linear:
         return vectors - self.apply(self.inverse(ridge)(self.pull(vectors)))
 
 
-def responses(solve: Solve, hold: Float[np.ndarray, "constraints unknowns"]) -> Float[np.ndarray, "unknowns constraints"]:
+def responses(
+    solve: Solve, hold: Float[np.ndarray, "constraints unknowns"]
+) -> Float[np.ndarray, "unknowns constraints"]:
     """The changes of all unknowns that move each of `hold`'s values by 1 at the least cost in loss."""
     moves = solve(np.ascontiguousarray(hold.T))
     covariance = hold @ moves

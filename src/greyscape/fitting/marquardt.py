@@ -82,7 +82,9 @@ class Marquardt:
                 damping *= 4 * 2**attempt
         # Out of iterations is still an answer if the last steps moved the fit by far less than its noise.
         settled = stopped or sum(gains[-3:]) < max(1.0, 0.01 * len(problem.residuals.place))
-        return problem.unpack(unknowns, start, noise=noise, loss=loss, converged=settled and math.isfinite(loss))
+        return problem.unpack(
+            unknowns, start, noise=noise, loss=loss, converged=settled and math.isfinite(loss)
+        )
 
 
 def _scale(problem: Problem, linear: Linear) -> np.ndarray:

@@ -28,7 +28,15 @@ from greyscape.study.expressions import Expr
 ROUND = 50
 """Steps in one call of the compiled loop. Only their batches are in memory at a time."""
 
-_RATES = {"center": 0.0, "spread": 0.0, "scales": 0.0, "reference": 0.0, "gains": 0.02, "heads": 0.3, "direct": 0.3}
+_RATES = {
+    "center": 0.0,
+    "spread": 0.0,
+    "scales": 0.0,
+    "reference": 0.0,
+    "gains": 0.02,
+    "heads": 0.3,
+    "direct": 0.3,
+}
 """Learning rates relative to the layers'."""
 
 
@@ -43,7 +51,9 @@ def regularize(model: Model, formula: Expr, weights: Any, trace: Trace) -> Array
     """A regularizer's value at the trace's own parameters."""
     moments = Moments.of(formula)
     known = known_values(model, trace.setting, trace.unit.mean(0))
-    return moments.regularizer(formula, moments(Terms(model, trace, 0 * trace.unit[0])), weights, known, FUNCTIONS)
+    return moments.regularizer(
+        formula, moments(Terms(model, trace, 0 * trace.unit[0])), weights, known, FUNCTIONS
+    )
 
 
 @dataclass(frozen=True)
@@ -58,13 +68,17 @@ class _Objective:
     def __call__(self, weights: dict[str, Any], fixed: dict[str, Any], batch: dict[str, Any]) -> Array:
         model, setting, network = self.model, fixed["setting"], weights["network"]
         unit = jnp.clip(weights["unit"], *fixed["bounds"])[batch["entries"]] + batch["moved"][:, None]
-        lane = functools.partial(simulate_lane, model, self.method, setting, network, self.substeps, limits=fixed["limits"])
+        lane = functools.partial(
+            simulate_lane, model, self.method, setting, network, self.substeps, limits=fixed["limits"]
+        )
         result = jax.vmap(lane)(batch["tape"], unit, batch["given"])
         residual = (result.comparable - batch["target"]) * batch["weight"]
         loss = jnp.sum(residual**2) / jnp.maximum(jnp.sum(batch["weight"] > 0), 1)
         if self.penalty is None:
             return loss
-        points, unit = jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), (result.points, unit))
+        points, unit = jax.tree.map(
+            lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), (result.points, unit)
+        )
         trace = Trace(setting, network, points, unit, fixed["extent"])
         return loss + fixed["penalty"] * regularize(model, self.penalty, fixed["weights"], trace)
 
@@ -73,7 +87,9 @@ class _Objective:
 def _optimiser() -> Any:
     import optax
 
-    return optax.chain(optax.zero_nans(), optax.clip_by_global_norm(1.0), optax.contrib.muon(1.0, beta=0.9, adam_b2=0.99))
+    return optax.chain(
+        optax.zero_nans(), optax.clip_by_global_norm(1.0), optax.contrib.muon(1.0, beta=0.9, adam_b2=0.99)
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -100,12 +116,20 @@ class Schedule:
     seconds: float = math.inf
 
     def run(
-        self, objective: Any, weights: Any, fixed: Any, batches: Callable[[np.random.Generator], Any], *, wide: bool, **own: float
+        self,
+        objective: Any,
+        weights: Any,
+        fixed: Any,
+        batches: Callable[[np.random.Generator], Any],
+        *,
+        wide: bool,
+        **own: float,
     ) -> Any:
         """`batches` draws those of one round. `wide` keeps float64; `own` are relative rates by name."""
         relative = _RATES | own
         rates = jax.tree.map_with_path(
-            lambda path, _: next((relative[p.key] for p in path if getattr(p, "key", 0) in relative), 1.0), weights
+            lambda path, _: next((relative[p.key] for p in path if getattr(p, "key", 0) in relative), 1.0),
+            weights,
         )
         rounds, began = math.ceil(self.steps / ROUND), time.monotonic()
         with jax.enable_x64(wide):
@@ -130,7 +154,9 @@ def needs_float64(problem: Problem, trace: Trace) -> bool:
     """Whether float32 would lose a value's variation, or overflow its square."""
     context = problem.context
     low, high, spread = trace.extent
-    sizes = np.abs([*low, *high, *context.setting.constants, *context.values(np.array([[0.0], [1.0]])).ravel()])
+    sizes = np.abs(
+        [*low, *high, *context.setting.constants, *context.values(np.array([[0.0], [1.0]])).ravel()]
+    )
     return bool(
         context.setting.record is not None
         or np.abs(trace.points.t).max() > 1e4 * context.step
@@ -152,11 +178,19 @@ class Minibatch:
     def __call__(self, problem: Problem, start: Solution) -> Solution:
         context, layout, model = problem.context, problem.layout, problem.model
         grid, lanes, starts = context.data.grid, len(layout.rows), problem.starts(start)
-        size, draws = min(self.batch, lanes) if model.cancels is None else self.batch, model.cancels is not None
+        size, draws = (
+            min(self.batch, lanes) if model.cancels is None else self.batch,
+            model.cancels is not None,
+        )
         padding = (1,) * len(grid)
 
         def batches(rng: np.random.Generator) -> dict[str, Any]:
-            chosen = np.resize(rng.permutation(lanes) if lanes < 50 * ROUND * size else rng.integers(lanes, size=ROUND * size), (ROUND, size))
+            chosen = np.resize(
+                rng.permutation(lanes)
+                if lanes < 50 * ROUND * size
+                else rng.integers(lanes, size=ROUND * size),
+                (ROUND, size),
+            )
             rows, counted = layout.rows[chosen], layout.counted(chosen)
             given = context.start_frames(rows[..., 0].ravel()) if grid else starts[layout.piece[chosen]]
             return {
@@ -165,7 +199,8 @@ class Minibatch:
                 "moved": draws * (rng.random((ROUND, size, len(context.labels))) - context.mean @ start.unit),
                 "given": given.reshape(ROUND, size, 1, *given.shape[1:]) if grid else given,
                 "target": np.where(counted, context.comparable(rows), 0.0),
-                "weight": counted / (context.data.sd[rows] * context.scale).reshape(*rows.shape, -1, *padding),
+                "weight": counted
+                / (context.data.sd[rows] * context.scale).reshape(*rows.shape, -1, *padding),
             }
 
         low, high = self.trace.extent[:2, : len(model.initial)].reshape(2, -1, *padding)
@@ -179,13 +214,22 @@ class Minibatch:
             "weights": self.penalty and self.penalty.weights,
         }
         spans = layout.tape(np.arange(min(lanes, 1 if grid else 1000))).span
-        fixed_step = problem.solver if problem.solver.method == "rk4" else problem.solver._replace(method="rk4", level=3)
+        fixed_step = (
+            problem.solver
+            if problem.solver.method == "rk4"
+            else problem.solver._replace(method="rk4", level=3)
+        )
         method: Method = "stiff" if problem.solver.method == "stiff" else "rk4"
         substeps = int(np.clip(np.quantile(fixed_step.accuracy(spans), 0.95), 1, 256))
         objective = _Objective(model, method, substeps, self.penalty and self.penalty.formula)
         weights = {"network": start.network, "unit": start.unit}
         trained = self.schedule.run(
-            objective, weights, fixed, batches, wide=needs_float64(problem, self.trace), unit=0.0 if draws else 0.2
+            objective,
+            weights,
+            fixed,
+            batches,
+            wide=needs_float64(problem, self.trace),
+            unit=0.0 if draws else 0.2,
         )
         unit = start.unit if draws else np.clip(trained["unit"], *fixed["bounds"])
         return replace(start, unit=unit, network=trained["network"], loss=math.inf)

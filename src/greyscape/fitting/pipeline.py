@@ -67,7 +67,13 @@ class Pipeline:
     @cached_property
     def held(self) -> np.ndarray:
         context = self.context
-        return hold_out(context.data, context.used, context.spec.split.validation, dynamic=context.dynamic, rng=self.rng(1))
+        return hold_out(
+            context.data,
+            context.used,
+            context.spec.split.validation,
+            dynamic=context.dynamic,
+            rng=self.rng(1),
+        )
 
     @cached_property
     def training(self) -> Pieces:
@@ -97,7 +103,13 @@ class Pipeline:
     def deep(self, build: Any, **options: Any) -> Model:
         kind: Kind = "deep" if self.module is None else "module"
         static = None if self.module is None else building.split_module(self.module)[1]
-        return build(self.context.system, kind, activation=self.context.spec.fit.activation or "tanh", module=static, **options)
+        return build(
+            self.context.system,
+            kind,
+            activation=self.context.spec.fit.activation or "tanh",
+            module=static,
+            **options,
+        )
 
     def problem(self, model: Model, pieces: Pieces, residuals: int = SAMPLE) -> Problem:
         """The model on these pieces, or on a sample of them, with a solver that suits a hybrid."""
@@ -119,7 +131,9 @@ class Pipeline:
         # A network alone begins as a copy of the theory, which gives its hidden states a meaning.
         few = building.thinned(self.trace, 2000)
         wanted = building.terms_at(self.theory.fitted.problem.model, few, 0 * few.unit[0])[0]
-        return hybrid.correct(problem, building.imitate(problem, start, few, wanted, self.scales), parameters=False)
+        return hybrid.correct(
+            problem, building.imitate(problem, start, few, wanted, self.scales), parameters=False
+        )
 
     @cached_property
     def piecewise(self) -> Solution:
@@ -130,15 +144,23 @@ class Pipeline:
         guess = self.context.guess
         if len(self.context.state_columns) < problem.count:
             short = problem.on(cut(self.pieces, self.context.data, HORIZON // 2))
-            solution = short.solve(replace(solution, states=guess), replace(theory.ROUGH, iterations=5, parameters=False))
+            solution = short.solve(
+                replace(solution, states=guess), replace(theory.ROUGH, iterations=5, parameters=False)
+            )
         measured = np.isin(np.arange(problem.count), list(self.context.state_columns))
         return replace(solution, states=np.where(measured, guess, solution.states))
 
     def trained_deep(self, name: str, model: Model, pieces: Pieces, start: Solution | None = None) -> Fitted:
         """Train a deep network on minibatches, then fit its heads and the parameters again by second order."""
         warm = start is not None
-        begin = replace(self.piecewise, network=start.network, unit=start.unit) if start else self.trainer.fresh(model, self.piecewise, pieces)
-        solution = self.trainer.train(name, model, pieces, self.solver, begin, effort=0.25 if warm else 1.0, warm=warm)
+        begin = (
+            replace(self.piecewise, network=start.network, unit=start.unit)
+            if start
+            else self.trainer.fresh(model, self.piecewise, pieces)
+        )
+        solution = self.trainer.train(
+            name, model, pieces, self.solver, begin, effort=0.25 if warm else 1.0, warm=warm
+        )
         problem = self.problem(model, pieces)
         return Fitted(problem, solution)
 
@@ -147,12 +169,16 @@ class Pipeline:
 
     def _wants_depth(self) -> bool:
         options = self.context.spec.fit
-        return self.module is not None or any((options.width, options.depth, options.activation, options.epochs))
+        return self.module is not None or any(
+            (options.width, options.depth, options.activation, options.epochs)
+        )
 
     def _at_noise_floor(self, fitted: Fitted) -> bool:
         """Whether what is left is negligible, or as rough in time as noise is."""
         problem, solution = fitted
-        misfit = problem.misfit(problem.pack(solution), solution.network) / solution.noise[problem.residuals.name]
+        misfit = (
+            problem.misfit(problem.pack(solution), solution.network) / solution.noise[problem.residuals.name]
+        )
         follows = np.flatnonzero(problem.residuals.follows)
         rough = np.mean(misfit[follows] * misfit[follows - 1]) < 0.5 * np.mean(misfit**2)
         return problem.error(solution) < 1e-5 or (self.context.dynamic and bool(rough))
@@ -163,7 +189,9 @@ class Pipeline:
         if not self._wants_depth():
             first = self.shallow(model, self.training, start, SAMPLE // 4 if self.large else SAMPLE)
             if not self.large:
-                return first, self.shallow(model, self.pieces, self.theory.fitted.solution) if validates else first
+                return first, self.shallow(
+                    model, self.pieces, self.theory.fitted.solution
+                ) if validates else first
             final = self.problem(model, self.pieces)
             if self._at_noise_floor(first):
                 return first, hybrid.correct(final, first.solution)
@@ -172,7 +200,11 @@ class Pipeline:
             errors = [self.errors(fitted) for fitted in (deep, first)]
             if not clearly_better(*(error / self.context.scale[name] for error, name in errors)):
                 return first, hybrid.correct(final, first.solution)
-        whole = self.trained_deep("training on all rows", deep.problem.model, self.pieces, deep.solution) if validates else deep
+        whole = (
+            self.trained_deep("training on all rows", deep.problem.model, self.pieces, deep.solution)
+            if validates
+            else deep
+        )
         return deep, self.polished(whole)
 
     def errors(self, fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
@@ -193,7 +225,9 @@ class Pipeline:
         formula = parse_regularizer(penalty.regularizer, self.context.system, "fit.penalty")
         return Penalty(formula, penalty.weight, equation_weights(self.context, model, self.scales))
 
-    def adaptive(self, adapt: str, pilot: Fitted | None, directions: np.ndarray) -> tuple[Fitted, Fitted, tuple[float, float] | None, bool]:
+    def adaptive(
+        self, adapt: str, pilot: Fitted | None, directions: np.ndarray
+    ) -> tuple[Fitted, Fitted, tuple[float, float] | None, bool]:
         """Under `learned` or `none`: the fits without and with the held-out rows, and the adaptation's check."""
         context, system, options = self.context, self.context.system, self.context.spec.fit
         cancels = absorbed(system, parts.hybrid(system)) if adapt == "learned" else None
@@ -202,7 +236,9 @@ class Pipeline:
         if pilot and adapt == "learned":
             known = pilot.solution.states if not self.large else None
             start = replace(start, states=start.states if known is None else known)
-            start = replace(start, unit=np.where(np.array(cancels)[context.owner], start.unit, pilot.solution.unit))
+            start = replace(
+                start, unit=np.where(np.array(cancels)[context.owner], start.unit, pilot.solution.unit)
+            )
         solver = pilot.problem.solver if pilot else self.solver._replace(level=min(self.solver.level, 1))
         pieces = self.training
         if options.penalty and options.penalty.transductive:
@@ -217,7 +253,9 @@ class Pipeline:
 
         for effort in (1.0, 3.0):
             name = f"training the {adapt} hybrid" + " again" * (effort > 1)
-            first = on(self.training, self.trainer.train(name, model, pieces, solver, fresh, penalty, effort=effort))
+            first = on(
+                self.training, self.trainer.train(name, model, pieces, solver, fresh, penalty, effort=effort)
+            )
             if adapt == "none":
                 return first, first, None, True
             spread, adapts = self._spread(first, directions)
@@ -225,7 +263,16 @@ class Pipeline:
                 break
         solution = first.solution
         if self.held.any():
-            solution = self.trainer.train("training it on all rows", model, self.pieces, solver, solution, penalty, effort=0.2 * effort, warm=True)
+            solution = self.trainer.train(
+                "training it on all rows",
+                model,
+                self.pieces,
+                solver,
+                solution,
+                penalty,
+                effort=0.2 * effort,
+                warm=True,
+            )
         return first, on(self.pieces, solution), spread, adapts
 
     def _spread(self, learned: Fitted, directions: np.ndarray) -> tuple[tuple[float, float], bool]:
@@ -234,7 +281,11 @@ class Pipeline:
         forecast = held_out(learned, self._validated) if self.held.any() else None
         fitted = forecast.fitted if forecast else learned
         adaptation = Adaptation(fitted, np.ones(len(context.labels), bool))
-        moves = (0.05 + 0.9 * spread_points(6, len(directions), 0.0) - adaptation.centre) @ directions @ directions.T
+        moves = (
+            (0.05 + 0.9 * spread_points(6, len(directions), 0.0) - adaptation.centre)
+            @ directions
+            @ directions.T
+        )
         losses = adaptation.loss(context.inside(adaptation.centre + np.r_[moves, 0 * moves[:1]]), frozen=True)
         return (float(losses.min()), float(losses.max())), bool(losses.max() <= 4 * losses.min() + 0.01)
 
@@ -246,7 +297,11 @@ class Pipeline:
         monitor.step("fitting the hybrid")
         tested = {"theory": whole}
         if self.held.any():
-            problem = whole.problem.on(shooting.within(context, self.training, theory.MOST_RESIDUALS // 4, self.rng(3)) if context.data.grid else self.training)
+            problem = whole.problem.on(
+                shooting.within(context, self.training, theory.MOST_RESIDUALS // 4, self.rng(3))
+                if context.data.grid
+                else self.training
+            )
             tested["theory"] = Fitted(problem, start := problem.solve(start, theory.POLISH))
         self.scales, self.solver  # noqa: B018  Both threads need them.
 
@@ -255,24 +310,42 @@ class Pipeline:
                 return None
             return self.shallow(parts.network_alone(system), self.training, start, SAMPLE // 4)
 
-        hybrids, network = in_parallel(lambda job: job(), [lambda: None if context.encodes else self.hybrids(start), alone])
-        fitted, checks = {"theory": whole}, {"optimiser": whole.solution.converged, "solver": self.theory.accurate}
+        hybrids, network = in_parallel(
+            lambda job: job(), [lambda: None if context.encodes else self.hybrids(start), alone]
+        )
+        fitted, checks = (
+            {"theory": whole},
+            {"optimiser": whole.solution.converged, "solver": self.theory.accurate},
+        )
         spread, reader, directions = None, None, np.eye(len(context.labels))
         if hybrids:
             tested["hybrid"], fitted["forecast"] = hybrids
             fitted["hybrid"], directions, accurate = hybrid.loosen(hybrids[1])
-            checks = {"optimiser": checks["optimiser"] and fitted["hybrid"].solution.converged, "solver": checks["solver"] and accurate}
+            checks = {
+                "optimiser": checks["optimiser"] and fitted["hybrid"].solution.converged,
+                "solver": checks["solver"] and accurate,
+            }
         if adapt in ("learned", "none"):
-            tested["hybrid"], fitted["trained"], spread, checks["adaptation"] = self.adaptive(adapt, fitted.get("hybrid"), directions)
+            tested["hybrid"], fitted["trained"], spread, checks["adaptation"] = self.adaptive(
+                adapt, fitted.get("hybrid"), directions
+            )
             fitted["forecast"] = fitted["trained"]
         if any(p.per == "window" for p in system.parameters):
             formula = parse_regularizer(context.spec.analysis.estimate_with, system)
-            reader = self.trainer.read_parameters(fitted["trained"], formula, equation_weights(context, fitted["trained"].problem.model, self.scales))
+            reader = self.trainer.read_parameters(
+                fitted["trained"],
+                formula,
+                equation_weights(context, fitted["trained"].problem.model, self.scales),
+            )
         if network:
             tested["network"] = fitted["network"] = network
         monitor.step("scoring the held-out rows")
         errors = {key: self.errors(part) for key, part in tested.items()}
-        scaled = {key: error / np.nanstd(context.data.measured[:10_000], axis=(0, *range(2, context.data.measured.ndim)))[name] for key, (error, name) in errors.items()}
+        scaled = {
+            key: error
+            / np.nanstd(context.data.measured[:10_000], axis=(0, *range(2, context.data.measured.ndim)))[name]
+            for key, (error, name) in errors.items()
+        }
         better = not context.encodes and clearly_better(scaled["hybrid"], scaled["theory"])
         return Fit(
             context=context,
@@ -283,7 +356,10 @@ class Pipeline:
             parts=fitted,
             directions=directions,
             rivals=self.theory.rivals,
-            validation={key: rmse(context, *errors.get(key, (np.zeros(0), np.zeros(0, int)))) for key in ("theory", "hybrid", "network")},
+            validation={
+                key: rmse(context, *errors.get(key, (np.zeros(0), np.zeros(0, int))))
+                for key in ("theory", "hybrid", "network")
+            },
             predict_with="hybrid" if better else "theory",
             checks=checks,
             notes=self._notes(fitted),
@@ -293,12 +369,19 @@ class Pipeline:
 
     def _notes(self, fitted: dict[str, Fitted]) -> tuple[str, ...]:
         notes, total = [], self.pieces.counts().sum()
-        for key, what in (("theory", "The theory-only fit rests"), ("hybrid", "The hybrid's estimates and intervals rest")):
+        for key, what in (
+            ("theory", "The theory-only fit rests"),
+            ("hybrid", "The hybrid's estimates and intervals rest"),
+        ):
             if key in fitted and (count := fitted[key].problem.pieces.counts().sum()) < total:
-                notes.append(f"{what} on a random {count:,} of the {total:,} rows, which bounds time and memory.")
+                notes.append(
+                    f"{what} on a random {count:,} of the {total:,} rows, which bounds time and memory."
+                )
         if "hybrid" in fitted and not self.large and len(fitted["hybrid"].problem.pieces) > len(self.pieces):
             length = int(np.median(fitted["hybrid"].problem.pieces.counts()))
-            notes.append(f"No hybrid could follow a whole series from one start, so it was fitted to pieces of about {length} rows.")
+            notes.append(
+                f"No hybrid could follow a whole series from one start, so it was fitted to pieces of about {length} rows."
+            )
         return tuple(notes)
 
 
@@ -306,6 +389,13 @@ def unrestricted(fit: Fit) -> Fit:
     """The same study with a bare net added to each equation that would have had one by default."""
     context, system = fit.context, fit.context.system
     equations = parts.add_nets(parts.hybrid(system), system.equations.carriers).equations
-    plain = {"fit": type(context.spec.fit)(solver=context.spec.fit.solver), "split": type(context.spec.split)(validation=0)}
-    context = Context(context.spec.model_copy(update=plain), replace(system, equations=equations), context.data)
-    return Pipeline(context, fit.seed, Monitor(), found=theory.Theory(fit.parts["theory"], fit.rivals, True)).run()
+    plain = {
+        "fit": type(context.spec.fit)(solver=context.spec.fit.solver),
+        "split": type(context.spec.split)(validation=0),
+    }
+    context = Context(
+        context.spec.model_copy(update=plain), replace(system, equations=equations), context.data
+    )
+    return Pipeline(
+        context, fit.seed, Monitor(), found=theory.Theory(fit.parts["theory"], fit.rivals, True)
+    ).run()

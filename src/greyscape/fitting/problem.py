@@ -142,12 +142,16 @@ class Problem:
         def run(chunk: tuple[np.ndarray, Any, np.ndarray]) -> Any:
             lanes, (setting, accuracy, tape), entries = chunk
             given = self._frames[lanes] if self.context.data.grid else starts[self.layout.piece[lanes]]
-            result = program(self.model, self.solver.method, setting, network, accuracy, tape, unit[entries], given)
+            result = program(
+                self.model, self.solver.method, setting, network, accuracy, tape, unit[entries], given
+            )
             return keep(result) if keep else result
 
         total = len(self.layout.rows)
         results = [run(self._chunks[0]), *in_parallel(run, self._chunks[1:])]
-        return jax.tree.map(lambda *parts: (np.concatenate(parts) if parts[1:] else parts[0])[:total], *results)
+        return jax.tree.map(
+            lambda *parts: (np.concatenate(parts) if parts[1:] else parts[0])[:total], *results
+        )
 
     def starts(self, solution: Solution) -> Float[np.ndarray, "pieces states"]:
         context, first = self.context, self.pieces.first
@@ -165,7 +169,9 @@ class Problem:
     def _start_bounds(self) -> np.ndarray:
         """A range in `[initial]` bounds the start of a series, but not of a later piece."""
         context, first = self.context, self.pieces.first
-        ends = np.array([[start.low, start.high] for start in context.system.initial[: self.count]]).reshape(-1, 2)
+        ends = np.array([[start.low, start.high] for start in context.system.initial[: self.count]]).reshape(
+            -1, 2
+        )
         at_start = first == context.data.offsets[context.series[first]]
         return np.where(at_start[:, None], ends.T[:, None], np.array([-np.inf, np.inf])[:, None, None])
 
@@ -178,7 +184,11 @@ class Problem:
         if network:
             ends = self.first_head + np.cumsum([0, *map(len, network["heads"])])
             network = network | {"heads": [unknowns[a:b] for a, b in zip(ends, ends[1:], strict=False)]}
-        return unknowns[:entries], unknowns[entries : self.first_head].reshape(len(self.pieces), self.count), network
+        return (
+            unknowns[:entries],
+            unknowns[entries : self.first_head].reshape(len(self.pieces), self.count),
+            network,
+        )
 
     def unpack(self, unknowns: np.ndarray, like: Solution, **changes: Any) -> Solution:
         unit, starts, network = self._split(unknowns, like.network)
@@ -202,7 +212,10 @@ class Problem:
     def free(self, size: int, parameters: Any = True, heads: Any = True) -> Bool[np.ndarray, " unknowns"]:
         """A mask of the unknowns to fit; `parameters` and `heads` are masks themselves."""
         starts = ~self.layout.given[:, : self.count].ravel()
-        entries, heads = np.broadcast_to(parameters, len(self.context.owner)), np.broadcast_to(heads, size - self.first_head)
+        entries, heads = (
+            np.broadcast_to(parameters, len(self.context.owner)),
+            np.broadcast_to(heads, size - self.first_head),
+        )
         return np.concatenate([entries, starts, heads])
 
     def common(self, size: int) -> Float[np.ndarray, "parameters unknowns"]:
@@ -239,7 +252,11 @@ class Problem:
     def error(self, solution: Solution) -> float:
         """The mean squared residual, with each measured name in units of its own spread."""
         squares, counts = self.squares(self.misfit(self.pack(solution), solution.network))
-        return float(np.nan_to_num((squares / self.context.scale**2).sum() / max(counts.sum(), 1), nan=np.inf, posinf=np.inf))
+        return float(
+            np.nan_to_num(
+                (squares / self.context.scale**2).sum() / max(counts.sum(), 1), nan=np.inf, posinf=np.inf
+            )
+        )
 
     def linearise(self, unknowns: np.ndarray, like: Solution, free: np.ndarray) -> Linear:
         """The residuals and their derivatives, in units of the noise of `like`."""
@@ -250,7 +267,12 @@ class Problem:
             value, jacobian = self._run(simulation.differentiate, unknowns, like.network)
             jacobian = jacobian.reshape(-1, jacobian.shape[-1])[residuals.place]
             jacobian[~np.isfinite(jacobian) | (np.abs(jacobian) > 1e100)] = 0
-            last = self._memo["last"] = (key, value.ravel()[residuals.place] - residuals.target, jacobian, like.network)
+            last = self._memo["last"] = (
+                key,
+                value.ravel()[residuals.place] - residuals.target,
+                jacobian,
+                like.network,
+            )
         return Linear(self.columns(free), last[1], last[2], residuals.weight / like.noise[residuals.name])
 
     def points(self, most: int = 250_000) -> tuple[np.ndarray, np.ndarray]:

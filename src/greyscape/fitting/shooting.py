@@ -23,7 +23,9 @@ def stages(problem: Problem, shortest: int = 0) -> list[Problem]:
     context, equations = problem.context, problem.model.equations
     result = []
     if problem.count:
-        length = shortest or max(4 if all_fixed(context) else 10, 3 * problem.count // len(equations.measured))
+        length = shortest or max(
+            4 if all_fixed(context) else 10, 3 * problem.count // len(equations.measured)
+        )
         while 2 * length <= problem.pieces.counts().max():
             result.append(problem.on(cut(problem.pieces, context.data, length)))
             length *= 5

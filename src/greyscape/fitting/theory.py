@@ -36,14 +36,22 @@ def _candidates(context: Context, count: int, rng: np.random.Generator) -> list[
     parameters, initial = len(context.system.parameters), context.system.initial
     blind = []
     if context.dynamic and not context.data.grid:
-        blind = [k for k, start in enumerate(initial) if start.kind == "estimated" and np.isnan(context.guess[:, k]).all()]
+        blind = [
+            k
+            for k, start in enumerate(initial)
+            if start.kind == "estimated" and np.isnan(context.guess[:, k]).all()
+        ]
     typical = float(np.nanmean(np.abs(context.data.measured[:100_000]))) if blind else 0.0
     candidates = []
     for point in spread_points(count, parameters + len(blind), rng.random(parameters + len(blind))):
         starts = np.full(len(initial), np.nan)
         for k, place in zip(blind, point[parameters:], strict=True):
             low, high = initial[k].low, initial[k].high
-            starts[k] = low + place * (high - low) if np.isfinite(high - low) else typical * 100 ** (4 * (place - 0.5) ** 3 * 2)
+            starts[k] = (
+                low + place * (high - low)
+                if np.isfinite(high - low)
+                else typical * 100 ** (4 * (place - 0.5) ** 3 * 2)
+            )
         states = np.broadcast_to(starts, (len(context.data.time), len(initial))) if blind else None
         candidates.append(Solution(point[:parameters][context.owner], context.scale, states))
     return candidates
@@ -68,7 +76,10 @@ def _best_of_each_series(problem: Problem, solutions: list[Solution]) -> Solutio
     context, best = problem.context, solutions[0]
     series, rows = context.series[problem.residuals.row], np.arange(len(context.series))
     weights = 1 / best.noise[problem.residuals.name]
-    squares = [np.bincount(series, (problem.misfit(problem.pack(s), None) * weights) ** 2, len(context.data.labels)) for s in solutions]
+    squares = [
+        np.bincount(series, (problem.misfit(problem.pack(s), None) * weights) ** 2, len(context.data.labels))
+        for s in solutions
+    ]
     winner = np.argmin(squares, axis=0)[context.series]
     own = [p.per == "series" for p in context.system.parameters]
     entries, unit = context.entries(rows)[:, own], best.unit.copy()
@@ -81,8 +92,12 @@ def _search(problem: Problem, rng: np.random.Generator) -> tuple[Solver, list[So
     """The distinct optima, best first. Half of the starts go by multiple shooting, and half directly."""
     context = problem.context
     size = len(problem.residuals.place)
-    candidates = _candidates(context, int(np.clip(500_000 // size, 64, 128 * len(context.system.parameters))), rng)
-    solver = accuracy.for_search(shooting.stages(problem)[0] if shooting.all_fixed(context) else problem, candidates[:8])
+    candidates = _candidates(
+        context, int(np.clip(500_000 // size, 64, 128 * len(context.system.parameters))), rng
+    )
+    solver = accuracy.for_search(
+        shooting.stages(problem)[0] if shooting.all_fixed(context) else problem, candidates[:8]
+    )
     stages = shooting.stages(replace(problem, solver=solver))
     routes = [stages, stages[-1:]] if stages[1:] else [stages]
     queues = []
@@ -120,21 +135,29 @@ def fit_theory(context: Context, pieces: Pieces, rng: np.random.Generator) -> Th
     problem = Problem.of(context, model, sampled, Solver("rk4", 0, context.step))
     solver, optima = _search(problem, rng)
     problem = replace(problem, solver=solver)
-    rivals = np.array([[s.loss - optima[0].loss, *s.unit] for s in optima[1:9]]).reshape(-1, 1 + len(context.owner))
+    rivals = np.array([[s.loss - optima[0].loss, *s.unit] for s in optima[1:9]]).reshape(
+        -1, 1 + len(context.owner)
+    )
     if optima and sampled is not pieces:
-        whole = problem.on(shooting.within(context, pieces, MOST_RESIDUALS, rng) if context.data.grid else pieces)
+        whole = problem.on(
+            shooting.within(context, pieces, MOST_RESIDUALS, rng) if context.data.grid else pieces
+        )
         shortest = 0 if sampled.lengths.max() < pieces.lengths.max() else whole.layout.slots
         starts = [_fill_groups(problem, s) for s in optima[:2] if s.loss < optima[0].loss + 10]
         stages = shooting.stages(whole, shortest or shooting.LONGEST_SAMPLED // 4)
         problem, optima = whole, _distinct([_climb(stages, start) for start in starts])
-        rivals = np.array([[s.loss - optima[0].loss, *s.unit] for s in optima[1:]]).reshape(-1, rivals.shape[1])
+        rivals = np.array([[s.loss - optima[0].loss, *s.unit] for s in optima[1:]]).reshape(
+            -1, rivals.shape[1]
+        )
     if not optima or problem.error(optima[0]) > 1e8:
         raise StudyError(
             "equations: the model blows up, or is undefined, at every value tried within the parameters' ranges.\n"
             "Check the signs in the equations, the arguments of log, sqrt and powers, the ranges, and [initial]."
         )
     fitted, accurate = accuracy.checked(Fitted(problem, optima[0]), 1e-3, lambda p, s: p.solve(s, POLISH))
-    exact = Marquardt(iterations=200, tolerance=1e-13 if len(problem.residuals.place) < 1000 else 1e-5, fit_noise=True)
+    exact = Marquardt(
+        iterations=200, tolerance=1e-13 if len(problem.residuals.place) < 1000 else 1e-5, fit_noise=True
+    )
     solution = fitted.problem.solve(fitted.solution, exact)
     unit = np.where(context.periodic[context.owner], solution.unit % 1, solution.unit)
     return Theory(Fitted(fitted.problem, replace(solution, unit=unit)), rivals, accurate)

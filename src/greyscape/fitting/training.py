@@ -47,17 +47,23 @@ class Trainer:
     def _schedule(self, name: str, steps: float, rate: float, share: float) -> Schedule:
         options = self.context.spec.fit
         seconds = 60 * options.minutes * share if options.minutes else math.inf
-        return Schedule(name, math.ceil(steps), rate * (options.learning_rate or 0.02), self.seed, self.monitor, seconds)
+        return Schedule(
+            name, math.ceil(steps), rate * (options.learning_rate or 0.02), self.seed, self.monitor, seconds
+        )
 
     def fresh(self, model: Model, start: Solution, pieces: Pieces) -> Solution:
         """`start` with a new network, whose output is zero at its parameters."""
         rng = np.random.default_rng(self.seed)
         context = self.context
-        network = building.make_network(context, model, self.trace, self.scales, sizes=self._sizes(), rng=rng, module=self.module)
+        network = building.make_network(
+            context, model, self.trace, self.scales, sizes=self._sizes(), rng=rng, module=self.module
+        )
         if model.cancels is not None:
             network |= {"reference": context.mean @ start.unit, "gains": -np.ones(len(self.scales))}
         if model.latent:
-            network["encoder"] = building.make_encoder(windows(context, pieces), (*self._sizes()[1:], model.latent), rng)
+            network["encoder"] = building.make_encoder(
+                windows(context, pieces), (*self._sizes()[1:], model.latent), rng
+            )
         return replace(start, network=network, prior=0.0)
 
     def train(
@@ -89,9 +95,16 @@ class Trainer:
             points = (problem.layout.slots - context.dynamic) * cells
             budget = 1024 if context.data.grid else 640 if context.encodes else 384 if self.large else 256
             batch = options.batch or max(budget // max(points, 1), 1)
-            steps = (3000 if self.large or context.encodes else 1500) * min(1, 3 * budget / (batch * points)) ** 0.75
+            steps = (3000 if self.large or context.encodes else 1500) * min(
+                1, 3 * budget / (batch * points)
+            ) ** 0.75
             steps = options.epochs * len(problem.layout.rows) / batch if options.epochs else steps
-            schedule = self._schedule(f"{name} ({index + 1} of {len(stages)})" if stages[1:] else name, steps * share * effort, rate, share / 2)
+            schedule = self._schedule(
+                f"{name} ({index + 1} of {len(stages)})" if stages[1:] else name,
+                steps * share * effort,
+                rate,
+                share / 2,
+            )
             solution = problem.solve(solution, Minibatch(schedule, batch, self.trace, penalty))
         return solution
 
@@ -111,9 +124,18 @@ class Trainer:
             return seen[chosen], jax.tree.map(lambda array: array[chosen], points)
 
         own = tuple(p.per == "window" for p in context.system.parameters)
-        fixed = (self.trace._replace(network=solution.network, points=None, unit=context.mean @ solution.unit), weights)
+        fixed = (
+            self.trace._replace(network=solution.network, points=None, unit=context.mean @ solution.unit),
+            weights,
+        )
         schedule = self._schedule("training the parameters' encoder", 400, 0.5, 0.1)
-        return schedule.run(_Reading(problem.model, formula, own), encoder, fixed, batches, wide=needs_float64(problem, self.trace))
+        return schedule.run(
+            _Reading(problem.model, formula, own),
+            encoder,
+            fixed,
+            batches,
+            wide=needs_float64(problem, self.trace),
+        )
 
 
 @dataclass(frozen=True)
@@ -126,8 +148,15 @@ class _Reading:
         trace, weights = fixed
 
         def one(window: Array, points: Any) -> Array:
-            unit = jnp.where(jnp.array(self.own), read_window(encoder, window, self.model.activation), trace.unit)
-            return regularize(self.model, self.formula, weights, trace._replace(points=points, unit=jnp.tile(unit, (len(window), 1))))
+            unit = jnp.where(
+                jnp.array(self.own), read_window(encoder, window, self.model.activation), trace.unit
+            )
+            return regularize(
+                self.model,
+                self.formula,
+                weights,
+                trace._replace(points=points, unit=jnp.tile(unit, (len(window), 1))),
+            )
 
         return jax.vmap(one)(*batch).mean()
 
@@ -143,4 +172,6 @@ def windows(context: Context, pieces: Pieces) -> np.ndarray:
             'fit: an encoder (`latent`, or per = "window") reads windows of an ODE that all have the same rows, '
             "at most 1000.\nSet [windows] length, with no gaps or replicates inside a window; or remove the encoder."
         )
-    return np.nan_to_num(context.data.measured[pieces.first[:, None] + np.arange(pieces.lengths[0])].astype(float))
+    return np.nan_to_num(
+        context.data.measured[pieces.first[:, None] + np.arange(pieces.lengths[0])].astype(float)
+    )

@@ -109,6 +109,9 @@ def restricted(model: Model) -> bool:
     eq = model.equations
     reach = eq.grid.order // 2 if eq.grid else 0
     return not all(
-        any(set(everything(model)) <= set(net.sees) and net.reach >= reach for net in additive_nets(model, key))
+        any(
+            set(everything(model)) <= set(net.sees) and net.reach >= reach
+            for net in additive_nets(model, key)
+        )
         for key in eq.carriers
     )

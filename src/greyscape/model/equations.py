@@ -73,7 +73,9 @@ def _delayed(model: Model, setting: Setting, point: Point, name: str, lag: Array
 
     def integral(time: Array) -> Array:
         first = values[jnp.searchsorted(clock, begin, side="right") - 1, index]
-        return jnp.interp(jnp.maximum(time, begin), clock, integrals[:, index]) + first * jnp.minimum(time - begin, 0)
+        return jnp.interp(jnp.maximum(time, begin), clock, integrals[:, index]) + first * jnp.minimum(
+            time - begin, 0
+        )
 
     held = values[jnp.searchsorted(clock, jnp.maximum(now - lag, begin), side="right") - 1, index]
     width = jnp.where(step > 0, step, 1.0)
@@ -147,7 +149,11 @@ def equations_at(
         field = spread(value_of(node.args[0]))
         if flat:
             return 0.0
-        return operators.diff(eq.grid, field, node.value) if node.op == "diff" else operators.laplacian(eq.grid, field)
+        return (
+            operators.diff(eq.grid, field, node.value)
+            if node.op == "diff"
+            else operators.laplacian(eq.grid, field)
+        )
 
     special: Mapping[str, Any] = {
         "net": net,
@@ -157,11 +163,15 @@ def equations_at(
     }
     for key, formula in eq.definitions:
         values[key] = value_of(formula)
-    targets = jnp.stack([spread(values[key] if key in definitions else value_of(f)) for key, f in model.formulas.items()])
+    targets = jnp.stack(
+        [spread(values[key] if key in definitions else value_of(f)) for key, f in model.formulas.items()]
+    )
     if network and theory is not None and "gains" in network and any(model.cancels or ()):
         # A linear path from the change in f_T to the output spares the hidden layers from learning it.
         usual = jnp.where(jnp.array(model.cancels), network["reference"], unit)
         change = theory - equations_at(model, setting, None, usual, point, flat=flat).targets
         targets += network["gains"].reshape(-1, *[1] * len(shape)) * change
-    final = values | {key: target for key, target in zip(model.formulas, targets, strict=True) if key in definitions}
+    final = values | {
+        key: target for key, target in zip(model.formulas, targets, strict=True) if key in definitions
+    }
     return Values(targets, jnp.stack([spread(final[key]) for key in eq.measured]), sights)

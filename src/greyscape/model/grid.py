@@ -33,7 +33,9 @@ def neighbours(grid: Grid, field: Field, axis: int, reach: int) -> list[tuple[Fi
 def diff(grid: Grid, field: Field, axis: int) -> Field:
     """∂u/∂x along `axis`."""
     pairs = zip(_FIRST[grid.order], neighbours(grid, field, axis, grid.order // 2), strict=True)
-    return jnp.asarray(sum(weight * (after - before) for weight, (before, after) in pairs)) / grid.spacing[axis]
+    return (
+        jnp.asarray(sum(weight * (after - before) for weight, (before, after) in pairs)) / grid.spacing[axis]
+    )
 
 
 def laplacian(grid: Grid, field: Field) -> Field:

@@ -62,7 +62,9 @@ class Model:
     @functools.cached_property
     def bodies(self) -> tuple[int, ...]:
         """For each active net, the first one that sees the same. They share their hidden layers."""
-        views = [(self.equations.nets[k].sees, self.equations.nets[k].reach, self.kinds[k]) for k in self.active]
+        views = [
+            (self.equations.nets[k].sees, self.equations.nets[k].reach, self.kinds[k]) for k in self.active
+        ]
         return tuple(self.active[views.index(view)] for view in views)
 
     @property
@@ -111,7 +113,9 @@ def add_nets(
     """The model with one more net added to each of these targets, or standing instead of its formula."""
     eq = model.equations
     reach = eq.grid.order // 2 if eq.grid and sees is None else 0
-    nets = tuple(Net(everything(model) if sees is None else sees, sees is None, reach, key) for key in targets)
+    nets = tuple(
+        Net(everything(model) if sees is None else sees, sees is None, reach, key) for key in targets
+    )
 
     def change(key: str, formula: Expr) -> Expr:
         if key not in targets:

@@ -53,7 +53,9 @@ def comparable(model: Model, setting: Setting, measured: Any, axis: int, xp: Any
         return measured
     columns = []
     for column, log, floor in zip(xp.moveaxis(measured, axis, 0), model.log, setting.floor, strict=True):
-        columns.append(xp.log(xp.maximum(column, floor)) + xp.minimum(column / floor - 1, 0) if log else column)
+        columns.append(
+            xp.log(xp.maximum(column, floor)) + xp.minimum(column / floor - 1, 0) if log else column
+        )
     return xp.stack(columns, axis=axis)
 
 
@@ -62,7 +64,9 @@ def encode(encoder: dict[str, Any], window: Array, activation: str) -> Array:
     return perceptron(encoder["layers"], z, activation, last=False) + z @ encoder["direct"]
 
 
-def _starts(model: Model, setting: Setting, unit: Array, given: Array, by_formula: Array, extras: Any) -> Array:
+def _starts(
+    model: Model, setting: Setting, unit: Array, given: Array, by_formula: Array, extras: Any
+) -> Array:
     if not any(model.initial):
         return given
     values = known_values(model, setting, unit) | extras
@@ -126,7 +130,9 @@ def simulate_lane(
         y = y + before.jumps.reshape(count, *[1] * (y.ndim - 1))
         if isinstance(accuracy, int) or method == "rk4":
             steps = accuracy if isinstance(accuracy, int) else steps
-            y = integration.fixed_steps(method, rates, y, here.span, steps, unroll=not (model.active or eq.grid))
+            y = integration.fixed_steps(
+                method, rates, y, here.span, steps, unroll=not (model.active or eq.grid)
+            )
         else:
             y, memory = integration.adaptive_steps(method, rates, y, here.span, memory, steps)
             memory = jax.tree.map(lambda new, old: jnp.where(here.begins, new, old), fresh, memory)
@@ -161,14 +167,30 @@ def _over_lanes(function: Any, *arrays: Any) -> Any:
 
 @compiled(0, 1)
 def simulate(
-    model: Model, method: Method, setting: Setting, network: Any, accuracy: Any, tape: Tape, unit: Any, given: Any
+    model: Model,
+    method: Method,
+    setting: Setting,
+    network: Any,
+    accuracy: Any,
+    tape: Tape,
+    unit: Any,
+    given: Any,
 ) -> Trajectory:
-    return _over_lanes(lambda *lane: simulate_lane(model, method, setting, network, accuracy, *lane), tape, unit, given)
+    return _over_lanes(
+        lambda *lane: simulate_lane(model, method, setting, network, accuracy, *lane), tape, unit, given
+    )
 
 
 @compiled(0, 1)
 def differentiate(
-    model: Model, method: Method, setting: Setting, network: Any, accuracy: Any, tape: Tape, unit: Any, given: Any
+    model: Model,
+    method: Method,
+    setting: Setting,
+    network: Any,
+    accuracy: Any,
+    tape: Tape,
+    unit: Any,
+    given: Any,
 ) -> tuple[Array, Array]:
     """The comparable predictions, and their derivatives by the parameters, the starts and the heads.
 
@@ -182,7 +204,9 @@ def differentiate(
         theta, start, *changes = lax.split(change, sizes)
         moved = network and network | {"heads": [head + c for head, c in zip(heads, changes, strict=True)]}
         result = _over_lanes(
-            lambda *lane: simulate_lane(model, method, setting, moved, accuracy, *lane, frozen=True).comparable,
+            lambda *lane: (
+                simulate_lane(model, method, setting, moved, accuracy, *lane, frozen=True).comparable
+            ),
             tape,
             unit + theta,
             given + start if sizes[1] else given,

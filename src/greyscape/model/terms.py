@@ -107,9 +107,13 @@ class Moments:
     @classmethod
     def of(cls, *formulas: Expr) -> Moments:
         nodes = (node for formula in formulas for node in formula.walk())
-        return cls(tuple(dict.fromkeys(n for n in nodes if n == SPATIAL or n.op in ("norm_where", "dependence"))))
+        return cls(
+            tuple(dict.fromkeys(n for n in nodes if n == SPATIAL or n.op in ("norm_where", "dependence")))
+        )
 
-    def regularizer(self, formula: Expr, moments: Any, weights: Any, known: dict[str, Any], table: Any) -> Any:
+    def regularizer(
+        self, formula: Expr, moments: Any, weights: Any, known: dict[str, Any], table: Any
+    ) -> Any:
         """The value of a regularizer, for any leading shape of `moments` and of the `known` parameters."""
         total = (moments * weights).sum(-1)
         beliefs = {belief: total[..., 3 + index] for index, belief in enumerate(self.beliefs)}
