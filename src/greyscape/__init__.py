@@ -1,0 +1,54 @@
+"""Fit a theory with a neural correction, and learn which of its parameters to trust."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from greyscape.api.fit import Fit, fit, fit_theory, load
+    from greyscape.api.landscape import Landscape
+    from greyscape.api.prediction import Prediction
+    from greyscape.api.result import Result, analyse
+    from greyscape.api.runs import load_result, run
+    from greyscape.study.errors import StudyError
+    from greyscape.study.study import Study
+
+__all__ = [
+    "Fit",
+    "Landscape",
+    "Prediction",
+    "Result",
+    "Study",
+    "StudyError",
+    "analyse",
+    "fit",
+    "fit_theory",
+    "load",
+    "load_result",
+    "run",
+]
+
+# Each name is imported on first use, so that `greyscape check` never waits for JAX.
+_HOMES = {
+    "study.study": ["Study"],
+    "study.errors": ["StudyError"],
+    "api.fit": ["Fit", "fit", "fit_theory", "load"],
+    "api.landscape": ["Landscape"],
+    "api.prediction": ["Prediction"],
+    "api.result": ["Result", "analyse"],
+    "api.runs": ["load_result", "run"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

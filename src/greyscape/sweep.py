@@ -24,8 +24,8 @@ from plotly.subplots import make_subplots
 
 from greyscape.data.load import load
 from greyscape.data.sources import named_sources
-from greyscape.report.tables import write_csv
-from greyscape.store import write_atomically
+from greyscape.report.tables import csv_text
+from greyscape.store.files import write_atomically
 from greyscape.study.errors import StudyError
 from greyscape.study.keys import override, plain
 from greyscape.study.study import Study
@@ -83,9 +83,19 @@ def sweep(
         columns=[*vary, "seed", "parameter", *_NUMBERS, "verdict", "decided_by", "error"],
     ).astype(dict.fromkeys(_NUMBERS, float))
     if folder:
-        write_csv(table, folder / "sweep.csv")
+        write_atomically(folder / "sweep.csv", csv_text(table))
         write_atomically(folder / "sweep.html", _plot(table, list(vary)).encode())
     return table
+
+
+def values_to_vary(text: str) -> tuple[str, list[Any]]:
+    """The key and values of "KEY=A,B,C". A comma inside brackets is part of its value."""
+    key, _, listed = text.partition("=")
+    values = [""]
+    for part in listed.split(","):
+        unclosed = sum(map(values[-1].count, "([{")) > sum(map(values[-1].count, ")]}"))
+        values[-1:] = [f"{values[-1]},{part}"] if unclosed else [values[-1], part]
+    return key.strip(), [value for value in values if value.strip()]
 
 
 def _plan(study: Study, seeds: int, vary: dict[str, Sequence[Any]], folder: Path | None) -> Iterator[_Job]:
@@ -163,7 +173,8 @@ def _pack(study: Study) -> tuple[Study, dict[str, bytes]]:
 
 def _run(study: Study, files: dict[str, bytes], seed: int) -> dict[str, Any]:
     """One job, on a worker: the contents of results.json, or else an `error`."""
-    from greyscape.api import analyse, fit
+    from greyscape.api.fit import fit
+    from greyscape.api.result import analyse
 
     study = study.replace()  # a worker's threads may share the one that they were sent
     with tempfile.TemporaryDirectory() as temporary:

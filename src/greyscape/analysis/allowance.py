@@ -88,14 +88,9 @@ class Allowance:
             means = adaptation.at(function, chart.curvature.moved(change, bounded=False), chart.unit[None])[0]
             return float((means @ estimate.fit.weights)[3:][self._own_beliefs].sum())
 
-        draws = noise.solve(chart.curvature.linear.pull(noise.draw(8, np.random.default_rng(0))))
-        draws += noise.solve(
-            np.sqrt(chart.curvature.prior)[:, None] * np.random.default_rng(1).normal(size=draws.shape)
-        )
+        draws = noise.posterior_draws(8, np.random.default_rng(0))
         seen = violation(0 * draws[:, 0])
-        by_noise = (
-            np.mean([violation(d / 10) + violation(-d / 10) - 2 * seen for d in draws.T]) * 50 * noise.overlap
-        )
+        by_noise = np.mean([violation(d / 10) + violation(-d / 10) - 2 * seen for d in draws.T]) * 50
         return bool(
             seen > 5 * by_noise
             and seen

@@ -12,6 +12,7 @@ from greyscape.analysis.descent import Quadratic, descend
 from greyscape.analysis.minima import STEP, Chart, Minimum, find_minima, undecided
 from greyscape.analysis.noise import Noise
 from greyscape.analysis.surface import Surface
+from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.fit import Fit
 from greyscape.model.terms import Moments, moment_slopes
 from greyscape.study.errors import StudyError
@@ -25,9 +26,23 @@ def is_structural(formula: Expr) -> bool:
     return bool(Moments.of(formula).beliefs) and formula.names().isdisjoint(_GENERIC)
 
 
-def surface_of(fit: Fit, formula: Expr, *, local: bool = False) -> Surface:
+def surface_of(fit: Fit, formula: Expr, adaptation: Adaptation | None = None) -> Surface:
     shared = Moments.of(*(tree for _, _, tree in fit.context.system.regularizers))
-    return Surface(fit.local if local else fit.adaptation, formula, fit.weights, shared)
+    return Surface(adaptation or fit.adaptation, formula, fit.weights, shared)
+
+
+def deciding(surface: Surface) -> Surface:
+    """What a structural belief leaves open, a trace of `norm` decides."""
+    formula = surface.regularizer
+    if not (isinstance(formula, Expr) and is_structural(formula)):
+        return surface
+    return replace(surface, regularizer=Expr("+", (formula, Expr("*", (number(1e-4), NORM)))))
+
+
+def lowest(surface: Surface, directions: np.ndarray) -> tuple[np.ndarray, Bool[np.ndarray, " parameters"]]:
+    """The lowest point, and the parameters that it leaves undecided."""
+    minima = minima_of(surface := deciding(surface), directions)
+    return minima[0].chart.unit, undecided(surface, minima)
 
 
 def minima_of(surface: Surface, directions: np.ndarray) -> list[Minimum]:
@@ -47,17 +62,8 @@ class Estimate:
     formula: Expr
 
     @cached_property
-    def _deciding(self) -> Expr:
-        """What a structural belief leaves open, a trace of `norm` decides."""
-        return (
-            Expr("+", (self.formula, Expr("*", (number(1e-4), NORM))))
-            if is_structural(self.formula)
-            else self.formula
-        )
-
-    @cached_property
     def surface(self) -> Surface:
-        return surface_of(self.fit, self._deciding, local=True)
+        return deciding(surface_of(self.fit, self.formula, self.fit.local))
 
     @cached_property
     def chart(self) -> Chart:
@@ -69,9 +75,7 @@ class Estimate:
         """The lowest point of the landscape itself, and the parameters that it leaves undecided."""
         if self.fit.adapt == "none":
             return self.fit.adaptation.centre, np.zeros(len(self.chart.unit), bool)
-        surface = surface_of(self.fit, self._deciding)
-        minima = minima_of(surface, self.fit.directions)
-        return minima[0].chart.unit, undecided(surface, minima)
+        return lowest(surface_of(self.fit, self.formula), self.fit.directions)
 
     @property
     def undecided(self) -> Bool[np.ndarray, " parameters"]:

@@ -119,6 +119,17 @@ class Noise:
     def rho(self) -> float:
         return self._memory[0]
 
+    @property
+    def freedom(self) -> float:
+        return self._memory[2]
+
+    @property
+    def levels(self) -> Float[np.ndarray, " measured"]:
+        """The size of each measured name's noise, over the level that the fit took."""
+        problem = self.curvature.fitted.problem
+        squares, counts = problem.squares(self.sizes)
+        return self._memory[1] * np.sqrt(np.where(counts > 0, squares, 1) / np.maximum(counts, 1))
+
     @cached_property
     def overlap(self) -> float:
         """How many windows each measurement is in, on average."""
@@ -145,6 +156,12 @@ class Noise:
             * autoregress(rng.normal(size=(len(follows), count)), follows, self.rho)
         )
 
+    def posterior_draws(self, count: int, rng: np.random.Generator) -> Float[np.ndarray, "unknowns count"]:
+        """Changes of the unknowns, as other noise and other draws from the heads' prior would make them."""
+        curvature = self.curvature
+        pulls = curvature.linear.pull(np.sqrt(self.overlap) * self.draw(count, rng))
+        return self.solve(pulls + np.sqrt(curvature.prior)[:, None] * rng.normal(size=pulls.shape))
+
     def factor(self, gradients: Float[np.ndarray, "unknowns k"]) -> tuple[np.ndarray, np.ndarray]:
         """F with FᵀF the covariance of k quantities, and each residual's influence on them."""
         curvature = self.curvature
@@ -166,7 +183,7 @@ class Noise:
         for begin in range(0, gradients.shape[1], step := max(2_000_000 // len(residual), 1)):
             factor, influence = self.factor(gradients[:, begin : begin + step])
             variance = np.sum(factor**2, axis=0)
-            half = special.stdtrit(self._memory[2], (1 + level) / 2) * np.sqrt(variance)
+            half = special.stdtrit(self.freedom, (1 + level) / 2) * np.sqrt(variance)
             if count >= 3:
                 scatter = np.sum((scores @ influence) ** 2, axis=0) * count / (count - 1)
                 differs = scatter * (count - 1) > variance * special.chdtri(count - 1, 0.05)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from greyscape.data.dataset import Dataset
+from greyscape.data.pieces import measured_rows
 
 ENOUGH_SERIES = 5
 
@@ -65,6 +66,12 @@ def hold_out(
     return held & used
 
 
+def sealed_rows(data: Dataset, share: float, *, dynamic: bool) -> tuple[Dataset, Bool[np.ndarray, " rows"]]:
+    """The data in the order that fits take, and the rows kept for `confirm`. No seed moves those."""
+    data = data if dynamic else sort_rows(data)
+    return data, hold_out(data, measured_rows(data), share, dynamic=dynamic, rng=np.random.default_rng(0))
+
+
 def without(data: Dataset, sealed: np.ndarray, *, dynamic: bool) -> Dataset:
     """The data with no trace of the sealed rows, nor of what follows them in their series."""
     if not sealed.any():
@@ -73,5 +80,5 @@ def without(data: Dataset, sealed: np.ndarray, *, dynamic: bool) -> Dataset:
         return take(data, np.flatnonzero(~sealed))
     total = np.cumsum(sealed)
     keep = total == (total - sealed)[data.offsets[:-1]][data.series]
-    seen = keep & np.isfinite(data.measured).reshape(len(keep), -1).any(axis=1)
+    seen = keep & measured_rows(data)
     return take(data, np.flatnonzero(keep & np.isin(data.series, data.series[seen])))

@@ -120,6 +120,10 @@ class Adaptation:
         """Of each refit. On large data the first-order response stands alone."""
         return 4 if self.work < 4e5 else 2 if self.work < 3e6 else 0
 
+    @property
+    def refit_work(self) -> float:
+        return self.work * (2 + 10 * self.steps)
+
     @cached_property
     def _response(self) -> np.ndarray:
         return self.curvature.responses(np.eye(len(self.shifted))[~self.shifted])

@@ -29,6 +29,8 @@ class Context:
     spec: Spec
     system: System
     data: Dataset
+    only: Bool[np.ndarray, " rows"] | None = None
+    """If given, the measurements of other rows do not count."""
 
     @property
     def dynamic(self) -> bool:
@@ -49,7 +51,7 @@ class Context:
 
     @cached_property
     def used(self) -> Bool[np.ndarray, " rows"]:
-        return cutting.measured_rows(self.data)
+        return cutting.measured_rows(self.data) & (True if self.only is None else self.only)
 
     @cached_property
     def labels(self) -> list[tuple[str, ...]]:

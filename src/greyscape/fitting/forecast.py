@@ -20,12 +20,13 @@ class Forecast(NamedTuple):
     warm: Pieces
     """The first rows of each piece, from which its start was taken. They are never scored."""
 
-    def errors(self) -> tuple[Float[np.ndarray, " scored"], np.ndarray]:
+    def errors(self, predicted: np.ndarray | None = None) -> tuple[Float[np.ndarray, " scored"], np.ndarray]:
         """Prediction less measurement, in the data's units, and which measured name each is of."""
         problem, solution = self.fitted
         residuals, context = problem.residuals, problem.context
         measured = context.data.measured[problem.layout.rows]
-        error = (problem.simulate(solution).predicted - measured).ravel()[residuals.place]
+        predicted = problem.simulate(solution).predicted if predicted is None else predicted
+        error = (predicted - measured).ravel()[residuals.place]
         scored = residuals.row >= self.warm.stop[residuals.piece]
         return error[scored], residuals.name[scored]
 
@@ -73,6 +74,18 @@ def _warm_rows(problem: Problem, warmup: int | None) -> Pieces:
         used[np.clip(np.searchsorted(used, pieces.first) + wanted - 1, 0, len(used) - 1)] if len(used) else 0
     )
     return replace(pieces, stop=np.where(wanted > 0, last + 1, pieces.first))
+
+
+def to_predict(context: Context, *, windows: bool = False, apart: bool = False) -> Pieces:
+    """Pieces that cover new data, measured or not: whole series, or else the study's windows if any fit."""
+    data, window = context.data, context.spec.windows
+    if not context.dynamic:
+        return replace(single_rows(np.ones(len(data.time), bool)), used=context.used)
+    if windows and window and context.used.any():
+        stride = window.length if apart else window.stride or window.length
+        if len(pieces := context.windows(context.used, window.length, stride)):
+            return pieces
+    return Pieces(data.offsets[:-1], data.offsets[1:], np.ones(len(data.labels), bool), context.used)
 
 
 def forecast(fitted: Fitted, context: Context, pieces: Pieces, warmup: int | None = None) -> Forecast:

@@ -77,6 +77,13 @@ class Layout:
         ]
         return np.array(given, bool).reshape(len(given), len(pieces)).T
 
+    def by_row(self, array: Float[np.ndarray, "lanes slots *rest"]) -> Float[np.ndarray, "rows *rest"]:
+        """NaN in the rows that no piece has. Where windows overlap, a row keeps the start of its own."""
+        result = np.full((len(self.pieces.used), *array.shape[2:]), np.nan)
+        for slots in (self.piece >= 0, self.begins):
+            result[self.rows[slots]] = array[slots]
+        return result
+
     def tape(self, lanes: np.ndarray) -> Tape:
         """The tape of these lanes, whose index may have any shape."""
         context, data = self.context, self.context.data

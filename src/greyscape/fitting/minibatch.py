@@ -17,8 +17,8 @@ from jaxtyping import Array
 
 from greyscape.fitting.monitor import Monitor
 from greyscape.fitting.problem import Problem, Solution
-from greyscape.model.functions import FUNCTIONS
 from greyscape.model.equations import known_values
+from greyscape.model.functions import FUNCTIONS
 from greyscape.model.integration import Method
 from greyscape.model.parts import Model
 from greyscape.model.simulation import simulate_lane

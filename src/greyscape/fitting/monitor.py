@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TypeVar
 
 Tree = TypeVar("Tree")
@@ -13,9 +14,24 @@ class Monitor:
     def step(self, stage: str, share: float | None = None) -> None:
         """`share` of this stage is done."""
 
+    def stage(self, name: str, compute: Callable[[], Tree]) -> Tree:
+        """What `compute` gives, or gave in an interrupted run: lists and dicts of fits, arrays and numbers."""
+        return compute()
+
     def keep(self, name: str, arrays: object, *, always: bool = False) -> None:
         """Offer a tree of arrays for a checkpoint."""
 
     def recall(self, name: str, default: Tree) -> Tree:
         """The tree that an interrupted run kept under this name, in the structure of `default`."""
         return default
+
+
+class Reporter(Monitor):
+    """Tells a function of each step."""
+
+    def __init__(self, tell: Callable[[str, float | None], object] | None) -> None:
+        self._tell = tell
+
+    def step(self, stage: str, share: float | None = None) -> None:
+        if self._tell:
+            self._tell(stage, share)

@@ -85,7 +85,10 @@ class Pipeline:
 
     @cached_property
     def theory(self) -> theory.Theory:
-        return self.found or theory.fit_theory(self.context, self.pieces, self.rng(0))
+        def search() -> theory.Theory:
+            return theory.fit_theory(self.context, self.pieces, self.rng(0))
+
+        return self.found or theory.Theory(*self.monitor.stage("theory", search))
 
     @cached_property
     def trace(self) -> Trace:
@@ -311,7 +314,11 @@ class Pipeline:
             return self.shallow(parts.network_alone(system), self.training, start, SAMPLE // 4)
 
         hybrids, network = in_parallel(
-            lambda job: job(), [lambda: None if context.encodes else self.hybrids(start), alone]
+            lambda job: job(),
+            [
+                lambda: None if context.encodes else monitor.stage("hybrids", lambda: self.hybrids(start)),
+                lambda: monitor.stage("network", alone),
+            ],
         )
         fitted, checks = (
             {"theory": whole},
@@ -320,7 +327,9 @@ class Pipeline:
         spread, reader, directions = None, None, np.eye(len(context.labels))
         if hybrids:
             tested["hybrid"], fitted["forecast"] = hybrids
-            fitted["hybrid"], directions, accurate = hybrid.loosen(hybrids[1])
+            fitted["hybrid"], directions, accurate = monitor.stage(
+                "loosened", lambda: hybrid.loosen(hybrids[1])
+            )
             checks = {
                 "optimiser": checks["optimiser"] and fitted["hybrid"].solution.converged,
                 "solver": checks["solver"] and accurate,
@@ -393,8 +402,8 @@ def unrestricted(fit: Fit) -> Fit:
         "fit": type(context.spec.fit)(solver=context.spec.fit.solver),
         "split": type(context.spec.split)(validation=0),
     }
-    context = Context(
-        context.spec.model_copy(update=plain), replace(system, equations=equations), context.data
+    context = replace(
+        context, spec=context.spec.model_copy(update=plain), system=replace(system, equations=equations)
     )
     return Pipeline(
         context, fit.seed, Monitor(), found=theory.Theory(fit.parts["theory"], fit.rivals, True)

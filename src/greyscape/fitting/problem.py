@@ -91,12 +91,7 @@ class Problem:
         solution = optimiser(self, start)
         if not self.count or self.context.data.grid or not math.isfinite(solution.loss):
             return solution
-        simulated = self.simulate(solution).points.states
-        states = np.full(self.context.guess.shape, np.nan)
-        # Where windows overlap, a row keeps the start of its own window.
-        for slots in (self.layout.piece >= 0, self.layout.begins):
-            states[self.layout.rows[slots]] = simulated[slots]
-        return replace(solution, states=states)
+        return replace(solution, states=self.layout.by_row(self.simulate(solution).points.states))
 
     @property
     def context(self) -> Context:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -39,6 +40,9 @@ def on_device(tree: Value) -> Value:
 
 def keep_programs(folder: Path) -> None:
     """Keep compiled programs on disk for later processes. This is a setting of the whole process."""
+    if jax.config.jax_compilation_cache_dir == str(folder):  # type: ignore[attr-defined]
+        return
+    compilation_cache.reset_cache()
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 

@@ -1,0 +1,3 @@
+from greyscape.cli import main
+
+main()

@@ -1,0 +1,60 @@
+"""The guard against reusing data: an estimate made afresh on rows that no fit has seen."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from greyscape.analysis.estimates import Estimate
+from greyscape.analysis.quantities import entry_bounds, entry_names
+from greyscape.analysis.regularizers import entry_range
+from greyscape.data.dataset import Dataset
+from greyscape.data.splits import sealed_rows, take
+from greyscape.fitting.context import Context
+from greyscape.fitting.fit import Fit
+from greyscape.fitting.monitor import Monitor
+from greyscape.fitting.pipeline import Pipeline
+from greyscape.study.errors import StudyError
+from greyscape.study.expressions import Expr
+
+
+def _sealed_context(fit: Fit, source: Dataset) -> Context:
+    context, spec = fit.context, fit.context.spec
+    if source.sha256 != context.data.sha256:
+        raise StudyError(
+            "The data have changed since the fit, so the sealed rows are no longer those that were sealed.\n"
+            "Restore the data, or run the study again."
+        )
+    data, sealed = sealed_rows(source, spec.split.confirm, dynamic=context.dynamic)
+    if not sealed.any():
+        raise StudyError("split.confirm: the series are too short for any row to have been sealed.")
+    rows = np.flatnonzero(np.isin(data.series, data.series[sealed]) if context.dynamic else sealed)
+    spec = spec.model_copy(update={"split": type(spec.split)(validation=0)})
+    return Context(spec, context.system, take(data, rows), sealed[rows])
+
+
+def confirm(fit: Fit, source: Dataset, formula: Expr, monitor: Monitor, module: Any = None) -> dict[str, Any]:
+    """For each parameter: the estimate on the sealed rows of `source`, and how it differs from the fit's."""
+    context = _sealed_context(fit, source)
+    again = Pipeline(context, fit.seed, monitor, module).run()
+    monitor.step("finding the minimum")
+    before, after = entry_range(Estimate(fit, formula)), entry_range(Estimate(again, formula))
+    places, parameters = {key: k for k, key in enumerate(entry_names(fit.context))}, {}
+    for k, key in enumerate(entry_names(context)):
+        j, parameter = places[key], context.system.parameters[context.owner[k]]
+        difference = after.estimate[k] - before.estimate[j]
+        if parameter.periodic:
+            period = parameter.high - parameter.low
+            difference = (difference + period / 2) % period - period / 2
+        # The two estimates are independent, so the sides of their intervals add in squares.
+        below = np.hypot(after.estimate[k] - after.low[k], before.high[j] - before.estimate[j])
+        above = np.hypot(after.high[k] - after.estimate[k], before.estimate[j] - before.low[j])
+        known = np.isfinite([below, above]).all() and all(again.checks.values())
+        parameters[key] = after.within(*entry_bounds(context)).entry(k) | {
+            "explored": before.estimate[j],
+            "difference": difference,
+            "difference_interval": [difference - below, difference + above] if known else None,
+            "agrees": bool(difference - below <= 0 <= difference + above) if known else None,
+        }
+    return {"rows": context.used.sum(), "parameters": parameters}

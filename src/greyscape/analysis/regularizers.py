@@ -1,0 +1,78 @@
+"""What the results say of one regularizer: its minima, its estimates, and warnings about it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from greyscape.analysis import quantities
+from greyscape.analysis.estimates import Estimate, minima_of, surface_of
+from greyscape.analysis.minima import Minimum
+from greyscape.analysis.quantities import Range
+from greyscape.fitting.context import Context
+from greyscape.fitting.fit import Fit
+from greyscape.study.expressions import Expr, evaluate, functions
+
+
+def plain(value: Any) -> Any:
+    """Only JSON's own types, with None for what is not finite."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def describe_minima(context: Context, minima: list[Minimum]) -> list[dict[str, Any]]:
+    def named(unit: np.ndarray) -> dict[str, float]:
+        return dict(zip(context.system.equations.parameters, context.values(unit), strict=True))
+
+    return plain(
+        [
+            {"at": named(m.chart.unit), "value": m.value, "isolated": not m.loose.any()}
+            | ({"valley": [named(unit) for unit in m.valley]} if m.loose.any() else {})
+            for m in minima
+        ]
+    )
+
+
+def entry_range(estimate: Estimate) -> Range:
+    """The entries' estimates and intervals; NaN where the regularizer does not decide."""
+    context, count = estimate.fit.context, len(estimate.unit)
+    undecided = estimate.undecided[context.owner]
+    half = np.full(count, np.nan)
+    if "hybrid" in estimate.fit.parts and not undecided.all():
+        half = quantities.axis_widths(
+            estimate.half_widths, len(estimate.chart.curvature.unknowns), np.arange(count)
+        )
+    return quantities.entries(context, np.where(undecided, np.nan, estimate.unit), half)
+
+
+def regularizer_findings(
+    fit: Fit, text: str, formula: Expr, found: Range | None = None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its entry under `regularizers`, and each parameter's under `by_regularizer`."""
+    context = fit.context
+    found = (found or entry_range(Estimate(fit, formula))).within(*quantities.entry_bounds(context))
+    minima = describe_minima(context, minima_of(surface_of(fit, formula), fit.directions))
+    return {"formula": text, "minima": minima}, plain(
+        {key: found.entry(k) for k, key in enumerate(quantities.entry_names(context))}
+    )
+
+
+def edge_warnings(fit: Fit, formula: Expr) -> list[str]:
+    """For each `norm_where` that looks at or past the edge of the data."""
+    adaptation, eq, warnings = fit.adaptation, fit.context.system.equations, []
+    for node in (node for node in formula.walk() if node.op == "norm_where"):
+        extent = np.asarray(adaptation.trace(adaptation.fitted.solution).extent)
+        for key, arg in zip(node.value, node.args, strict=True):
+            low, high, _ = extent[:, (eq.states + eq.inputs).index(key)]
+            value = evaluate(arg, fit.context.known(adaptation.centre), functions(np))
+            if min(value - low, high - value) < 0.05 * (high - low):
+                warnings.append(
+                    f"norm_where looks at {key} = {value:.4g}, at or past the edge of the data ({low:.4g} to {high:.4g}), where the correction is least sure."
+                )
+    return warnings

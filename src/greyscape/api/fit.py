@@ -1,0 +1,172 @@
+"""Fitting a study, and what a fit can do."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from greyscape.analysis import placing
+from greyscape.analysis.estimates import surface_of
+from greyscape.analysis.prediction import Predicted, chosen
+from greyscape.analysis.quantities import entry_names
+from greyscape.analysis.surface import Surface
+from greyscape.api.landscape import Landscape
+from greyscape.api.numerics import computing
+from greyscape.api.prediction import Prediction
+from greyscape.data import load as reading
+from greyscape.data.dataset import Dataset
+from greyscape.data.splits import sealed_rows, without
+from greyscape.fitting import fit as fitting
+from greyscape.fitting.adaptation import Adaptation
+from greyscape.fitting.context import Context
+from greyscape.fitting.monitor import Monitor, Reporter
+from greyscape.fitting.pipeline import Pipeline
+from greyscape.model.terms import Terms
+from greyscape.store import archive, fits
+from greyscape.store.checkpoints import Checkpoints
+from greyscape.store.files import Content, write_atomically
+from greyscape.store.folder import FIT
+from greyscape.study.errors import StudyError
+from greyscape.study.regularizers import parse_regularizer
+from greyscape.study.study import Overrides, Study
+
+Pathlike = str | os.PathLike[str]
+Progress = Callable[[str, float | None], object]
+"""Called with the name of a stage, and the share of it that is done if that is known."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """The theory alone, the hybrid and the network alone, fitted to one study. Nothing changes it."""
+
+    study: Study
+    core: fitting.Fit
+
+    @property
+    def adapt(self) -> str:
+        """How the correction follows the parameters: "exact", "refit", "learned" or "none"."""
+        return self.core.adapt
+
+    @property
+    def predict_with(self) -> str:
+        """The model that forecast the held-out rows best: "theory", unless "hybrid" clearly did."""
+        return self.core.predict_with
+
+    @computing()
+    def landscape(self, regularizer: str | Callable[[Terms], Any] = "norm", on: Any = None) -> Landscape:
+        """A regularizer over the parameters' ranges, with no new fit.
+
+        `regularizer` is a name, a formula, or a JAX function of the terms, whose mean is taken. `on` is a
+        series' label, "window:N", or other data, which need no measurements but those that start a series.
+        """
+        core, adaptation = self.core, self._adaptation(on)
+        if callable(regularizer):
+            name = getattr(regularizer, "__name__", "function").strip("<>")
+            return Landscape(name, core, Surface(adaptation, regularizer, core.weights))
+        formula = parse_regularizer(regularizer, core.context.system)
+        return Landscape(regularizer, core, surface_of(core, formula, adaptation))
+
+    def _adaptation(self, on: Any) -> Adaptation:
+        if on is None:
+            return self.core.adaptation
+        if isinstance(on, str | int | np.integer):
+            if placing.names_a_part(self.core, str(on)):
+                return placing.on_part(self.core, str(on))
+            if not (Path(str(on)).suffix[1:2].isalpha() or Path(str(on)).is_file()):
+                raise placing.unknown_part(self.core, str(on))
+        return placing.on_data(self.core, self._read(on))
+
+    def _read(self, data: Any, overrides: Overrides = ()) -> Dataset:
+        return reading.load_new(self.study, self.core.context.system, data, overrides)
+
+    @computing()
+    def predict(
+        self,
+        data: Any = None,
+        using: str | None = None,
+        at: Mapping[str, float] | None = None,
+        warmup: int | None = None,
+        overrides: Overrides = (),
+    ) -> Prediction:
+        """Simulate each series of `data` from its start. Without `data`, those of the fit.
+
+        `using` is "theory", "hybrid" or "network", and by default `predict_with`. `at` sets parameters.
+        Hidden starts are estimated from the first `warmup` rows. `overrides` change keys of `[data]`.
+        """
+        if warmup is not None and warmup < 0:
+            raise StudyError("warmup: it counts rows. Give a number from 0.")
+        using, context = using or self.predict_with, self.core.context
+        if data is not None:
+            context = Context(context.spec, context.system, self._read(data, overrides))
+        return Prediction(using, Predicted(self.core, chosen(self.core, using, at or {}), context, warmup))
+
+    def save(self, path: Pathlike) -> None:
+        """Write one file. It holds the data that were fitted, but never the sealed rows."""
+        path = _file(path)
+        write_atomically(path, stored(self, path))
+
+    def __repr__(self) -> str:
+        return f"Fit({self.study!r}, adapt={self.adapt!r}, seed={self.core.seed})"
+
+
+def stored(fit: Fit, path: Path) -> Content:
+    return lambda file: archive.write(file, fits.to_tree(fit.core, fit.study, path))
+
+
+def _file(path: Pathlike) -> Path:
+    return Path(path) / FIT if Path(path).is_dir() else Path(path)
+
+
+def as_study(study: Study | Pathlike) -> Study:
+    return study if isinstance(study, Study) else Study.read(study)
+
+
+def _context(study: Study, seed: int) -> Context:
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise StudyError("seed: give a whole number from 0.")
+    system, data = reading.load(study)
+    dynamic = bool(system.equations.states)
+    data, sealed = sealed_rows(data, study.spec.split.confirm, dynamic=dynamic)
+    return Context(study.spec, system, without(data, sealed, dynamic=dynamic))
+
+
+@computing()
+def fit(
+    study: Study | Pathlike,
+    seed: int = 0,
+    *,
+    progress: Progress | None = None,
+    checkpoint: Pathlike | None = None,
+) -> Fit:
+    """Fit a study, or the one in a TOML file. The same seed gives the same fit.
+
+    A long fit keeps its state in the file `checkpoint`, and resumes from it. A study with functions or a
+    network of your own never does, since a change in them cannot be seen.
+    """
+    study = as_study(study)
+    context = _context(study, seed)
+    monitor: Monitor = Reporter(progress)
+    if checkpoint is not None and study.callables is None and study.network is None:
+        if Path(checkpoint).exists() and not archive.is_archive(Path(checkpoint)):
+            raise StudyError(f"checkpoint: {checkpoint} is some other file. Choose a new name.")
+        monitor = Checkpoints(Path(checkpoint), context, seed, monitor)
+    return Fit(study, Pipeline(context, int(seed), monitor, study.network).run())
+
+
+@computing()
+def fit_theory(study: Study | Pathlike, seed: int = 0) -> dict[str, float]:
+    """The maximum-likelihood parameters of the theory alone, with no network and no verdict."""
+    context = _context(as_study(study), seed)
+    unit = Pipeline(context, int(seed), Monitor()).theory.fitted.solution.unit
+    return dict(zip(entry_names(context), context.values(unit, context.owner).tolist(), strict=True))
+
+
+def load(path: Pathlike, study: Study | None = None) -> Fit:
+    """Open a saved fit, or the folder of a run. `study` is needed if it had functions or its own network."""
+    core, study = fits.load(_file(path), study)
+    return Fit(study, core)

@@ -1,0 +1,115 @@
+"""What a fit says of each parameter, with the log of what was explored and confirmed."""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from greyscape.analysis.confirm import confirm
+from greyscape.analysis.findings import Findings
+from greyscape.analysis.regularizers import edge_warnings, plain, regularizer_findings
+from greyscape.api.fit import Fit, Progress
+from greyscape.api.numerics import computing
+from greyscape.data.load import load
+from greyscape.fitting.monitor import Reporter
+from greyscape.report import tables, terminal
+from greyscape.store.files import write_atomically
+from greyscape.study.errors import StudyError, quoted
+from greyscape.study.regularizers import parse_regularizer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """It prints itself. `explore` and `confirm` return a new one, with one more entry in its log."""
+
+    fit: Fit
+    _results: dict[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The contents of results.json."""
+        return copy.deepcopy(self._results)
+
+    def to_json(self) -> str:
+        return json.dumps(self._results, indent=2, allow_nan=False) + "\n"
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        return tables.parameters(self._results)
+
+    def to_html(self) -> str:
+        """The report: one page, which opens offline."""
+        return ""
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(path, self.to_html())
+
+    def _formula(self, regularizer: str) -> str:
+        """The formula of an explored regularizer's name. Anything else is left as it is."""
+        own = {key for key, _, _ in self.fit.core.context.system.regularizers}
+        known = self._results["regularizers"]
+        return known[regularizer]["formula"] if regularizer in known.keys() - own else regularizer
+
+    @computing()
+    def explore(self, name: str, formula: str | None = None, on: Any = None) -> Result:
+        """One more regularizer, with no new fit. Without `formula`, `name` is one, or names one."""
+        core, results = self.fit.core, self.to_dict()
+        formula = formula or self._formula(name)
+        tree = parse_regularizer(formula, core.context.system, f"regularizer {quoted(name)}")
+        own = {key: (text, known) for key, text, known in core.context.system.regularizers}
+        if name in own and own[name][1] != tree:
+            raise StudyError(
+                f"regularizer: {quoted(name)} is already {quoted(own[name][0])}. Choose another name."
+            )
+        formula = own[name][0] if name in own else formula
+        if on is None:
+            entry, estimates = regularizer_findings(core, formula, tree)
+            for key, estimate in estimates.items():
+                results["parameters"][key]["by_regularizer"][name] = estimate
+        else:
+            landscape = self.fit.landscape(formula, on)
+            place = str(on) if isinstance(on, str | int | os.PathLike) else "data in memory"
+            entry = {"formula": formula, "minima": landscape.minima, "on": place}
+            estimates = {
+                key: {"estimate": value, "interval": None} for key, value in landscape.estimate.items()
+            }
+            if name in results["regularizers"] and results["regularizers"][name].get("on") != place:
+                name = f"{name} on {place}"
+        results["regularizers"][name] = entry
+        logged = {"command": "explore", "name": name, "formula": formula, "on": entry.get("on")}
+        results["explored"].append(logged | {"parameters": estimates})
+        results["warnings"] = list(dict.fromkeys([*results["warnings"], *edge_warnings(core, tree)]))
+        return Result(self.fit, results)
+
+    @computing()
+    def confirm(self, regularizer: str, *, progress: Progress | None = None) -> Result:
+        """Estimate afresh on the sealed rows, under this one regularizer. Only the first is independent."""
+        study, core, results = self.fit.study, self.fit.core, self.to_dict()
+        if not study.spec.split.confirm:
+            raise StudyError(
+                f"{study.origin}, split.confirm: no rows were sealed, so there is nothing to confirm on.\n"
+                "Set confirm = 0.2 under [split] before you explore, and run the study again."
+            )
+        formula = self._formula(regularizer)
+        tree = parse_regularizer(formula, core.context.system)
+        if study.frame is None and not study.spec.data.file:
+            raise StudyError("The sealed rows were in memory. Open the fit with its study: study=study.")
+        found = confirm(core, load(study)[1], tree, Reporter(progress), study.network)
+        first = all(entry["command"] != "confirm" for entry in results["explored"])
+        text = results["regularizers"].get(regularizer, {}).get("formula", formula)
+        logged = {"command": "confirm", "name": regularizer, "formula": text, "independent": first}
+        results["explored"].append(logged | plain(found))
+        return Result(self.fit, results)
+
+    def __repr__(self) -> str:
+        return terminal.summary(self._results)
+
+
+@computing()
+def analyse(fit: Fit, *, progress: Progress | None = None) -> Result:
+    """Estimates, intervals, allowed ranges and verdicts, and the test for a missing term."""
+    return Result(fit, Findings(fit.core).results(Reporter(progress)))

@@ -1,0 +1,1 @@
+"""Results for people: the terminal summary, tables, figures and the HTML report."""

@@ -1,0 +1,38 @@
+"""Writing files so that a kill or a full disk leaves the earlier ones whole."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import IO
+
+Content = bytes | str | Callable[[IO[bytes]], object]
+
+
+def write_together(contents: Mapping[Path, Content]) -> None:
+    """Write every file under a new name, and move them into place only once all are on disk."""
+    drafts = {path: path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.part") for path in contents}
+    try:
+        for path, content in contents.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with drafts[path].open("xb") as file:
+                if callable(content):
+                    content(file)
+                else:
+                    file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        for draft in drafts.values():
+            if draft.exists():
+                draft.unlink()
+
+
+def write_atomically(path: str | os.PathLike[str], content: Content) -> None:
+    write_together({Path(path): content})
