@@ -197,6 +197,18 @@ def test_workbooks(tmp_path):
             read(file, sheet="A")
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_formula_error_in_a_workbook_is_text_unless_it_means_missing(tmp_path):
+    cells = FRAME.astype(object)
+    cells.loc[3, "count"] = "#N/A"
+    cells.assign(unused="#REF!").to_excel(file := tmp_path / "book.xlsx", index=False)
+    assert np.isfinite(read(file).measured).sum() == 13
+    cells.loc[5, "count"] = "#DIV/0!"
+    cells.to_excel(file, index=False)
+    with pytest.raises(StudyError, match="row 7: `#DIV/0!`"):
+        read(file)
+
+
 def test_parquet_and_arrays(tmp_path):
     FRAME.to_parquet(tmp_path / "d.parquet")
     np.savez(tmp_path / "d.npz", day=DAY, count=COUNT)

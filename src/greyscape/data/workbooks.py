@@ -6,7 +6,6 @@ import dataclasses
 import datetime
 import io
 import re
-import warnings
 import zipfile
 from collections.abc import Collection
 from typing import Any
@@ -26,8 +25,7 @@ def read_workbook(raw: bytes, place: str, data: DataSpec, wanted: Collection[Col
     """The sheets that `data.sheet` names; by default, the one sheet that has the study's columns."""
     import python_calamine
 
-    # calamine warns of a change to how it loads merged cells, which are not used here.
-    with reading(place, "workbook"), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with reading(place, "workbook"):
         if raw.startswith(b"PK"):
             _check_extent(zipfile.ZipFile(io.BytesIO(raw)), place)
         book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(raw))
@@ -36,10 +34,13 @@ def read_workbook(raw: bytes, place: str, data: DataSpec, wanted: Collection[Col
         for name in (
             [_named(book.sheet_names, name, place) for name in data.sheet] if named else book.sheet_names
         ):
-            sheet = book.get_sheet_by_name(name)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             if sheet.end:
                 check_size(sheet.end[0], sheet.end[1] + 1, f"{place}, sheet {name}")
-                rows = sheet.to_python(skip_empty_area=False)
+                rows = [
+                    [cell.value if isinstance(cell, python_calamine.CellError) else cell for cell in row]
+                    for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)
+                ]
                 if any(cell != "" for row in rows[data.skip :] for cell in row):
                     sheets[name] = _sheet(rows, f"{place}, sheet {name}", name, data, wanted)
     if not sheets:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+import numpy as np
+
 from greyscape.study.errors import StudyError, at, guess, listed, quoted
-from greyscape.study.expressions import Expr
+from greyscape.study.expressions import Expr, evaluate, functions
 from greyscape.study.initial import initial_columns, initial_formulas
 from greyscape.study.study import Study
+from greyscape.study.trees import substitute
 
 
 def check_names(study: Study, columns: Mapping[str, str], headers: Sequence[str]) -> None:
@@ -103,12 +107,30 @@ def check_forms(study: Study) -> None:
                 f"{study.origin}, {key}: this needs states, and the study is a regression.\n"
                 "Remove it, or write an equation such as `dx/dt = ...`."
             )
-    for key, parameter in spec.parameters.items():
-        if parameter.per == "window" and spec.fit.adapt in ("exact", "refit"):
+    encoded = [f"parameters.{key}" for key, p in spec.parameters.items() if p.per == "window"]
+    for key in encoded + ["fit.latent"] * bool(spec.fit.latent):
+        if spec.fit.adapt not in ("auto", "learned"):
             raise StudyError(
-                f'{study.origin}, parameters.{key}: per = "window" does not go with '
-                f'adapt = "{spec.fit.adapt}". Use "learned".'
+                f'{study.origin}, {key}: an encoder does not go with adapt = "{spec.fit.adapt}". Use "learned".'
             )
+        if spec.grid or not model.states:
+            raise StudyError(
+                f"{study.origin}, {key}: an encoder reads windows of an ODE, and the study is a "
+                f"{'field' if spec.grid else 'regression'}. Remove the key."
+            )
+
+
+def _least(study: Study, formula: Expr) -> float:
+    """The least value of a formula of parameters, among the ends and middles of their ranges."""
+    parameters = study.spec.parameters
+    formula = substitute(formula, study.statements.derived(parameters))
+    names = sorted(formula.names())
+    axes = [np.linspace(*p.range, 3) if p.range else [p.value] for p in map(parameters.__getitem__, names)]
+    points = np.array(list(itertools.islice(itertools.product(*axes), 10_000)))
+    with np.errstate(all="ignore"):
+        return float(
+            np.fmin.reduce(evaluate(formula, dict(zip(names, points.T, strict=True)), functions(np)), None)
+        )
 
 
 def _check_form(study: Study, node: Expr, inputs: Collection[str], steady: set[str]) -> None:
@@ -124,8 +146,11 @@ def _check_form(study: Study, node: Expr, inputs: Collection[str], steady: set[s
             )
         if not lag.names() <= steady or any(inner.op in ("net", "laplacian", "diff") for inner in lag.walk()):
             raise StudyError("the lag of `delay` cannot vary. Use a number or a formula of parameters.")
-        if lag.op == "neg" and lag.args[0].op == "number":
-            raise StudyError("the lag of `delay` is negative. Write how long ago, as in delay(u, 2).")
+        if (least := _least(study, lag)) < 0:
+            raise StudyError(
+                f"the lag of `delay` can be negative ({least:g}), which would read the input's future.\n"
+                "Write how long ago, as in delay(u, 2), and give its parameters ranges that keep it from 0 up."
+            )
     elif grid is None and (node.op != "net" or isinstance(node.value, tuple)):
         word = "reach" if node.op == "net" else node.op
         raise StudyError(f"`{word}` needs a grid. Add a [grid] table with its `spacing`.")

@@ -225,9 +225,8 @@ class FitSpec(Keys):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.adapt in ("exact", "refit") and (self.penalty or self.latent):
-            key = "penalty" if self.penalty else "latent"
-            raise ValueError(f'`{key}` does not go with adapt = "{self.adapt}". Use "learned" or "none".')
+        if self.adapt in ("exact", "refit") and self.penalty:
+            raise ValueError(f'`penalty` does not go with adapt = "{self.adapt}". Use "learned" or "none".')
         return self
 
 
