@@ -73,11 +73,12 @@ class Quadratic(NamedTuple):
     def around(cls, function: Callable[[np.ndarray], np.ndarray], size: int, step: float) -> Quadratic:
         """From differences. `function` takes rows of coordinates."""
         axes, (i, j) = step * np.eye(size), np.triu_indices(size, 1)
-        values = function(np.r_[np.zeros((1, size)), axes, -axes, axes[i] + axes[j]])
-        centre, up, down, both = np.split(values, [1, 1 + size, 1 + 2 * size])
-        hessian = np.zeros((size, size, *centre.shape[1:]))
-        hessian[i, j] = hessian[j, i] = both - up[i] - up[j] + centre
-        hessian[range(size), range(size)] = up + down - 2 * centre
+        pairs = axes[i] + axes[j]
+        values = function(np.r_[np.zeros((1, size)), axes, -axes, pairs, -pairs])
+        centre, up, down, both_up, both_down = np.split(values, np.cumsum([1, size, size, len(pairs)]))
+        hessian, bends = np.zeros((size, size, *centre.shape[1:])), up + down - 2 * centre
+        hessian[i, j] = hessian[j, i] = (both_up + both_down - 2 * centre - bends[i] - bends[j]) / 2
+        hessian[range(size), range(size)] = bends
         return cls(centre[0], (up - down) / (2 * step), hessian / step**2)
 
     def __call__(self, x: Float[np.ndarray, "*rows d"]) -> Float[np.ndarray, "*rows *shape"]:

@@ -133,10 +133,13 @@ class Estimate:
             [self.slopes(0 * steps[0]), *((self.slopes(h) - self.slopes(-h)) / (2 * STEP) for h in steps)]
         )
         shape, links = links.shape[:2], links.reshape(-1, links.shape[-1])
-        covariance = links @ self.noise.solve(np.ascontiguousarray(links.T))
-        sizes = np.sqrt(np.maximum(np.diag(covariance), 0)) + 1e-300
-        powers, axes = np.linalg.eigh(covariance / sizes / sizes[:, None])
-        powers, axes = powers[powers > 1e-12], axes[:, powers > 1e-12]
+        factor = self.noise.factor(np.ascontiguousarray(links.T))[0]
+        sizes = np.linalg.norm(factor, axis=0)
+        varies = sizes > 1e-7 * sizes.max()  # A moment of held parameters alone varies only by rounding.
+        sizes = np.where(varies, sizes, 1.0)
+        factor *= varies / sizes
+        powers, axes = np.linalg.eigh(factor.T @ factor)
+        powers, axes = powers[powers > 1e-12], axes[:, powers > 1e-12] * varies[:, None]
         pushes = 0.2 * (axes * np.sqrt(powers) * sizes[:, None]).T.reshape(-1, *shape)
         pushes = np.r_[pushes, -pushes]
         weights = self.fit.weights
@@ -169,4 +172,14 @@ class Estimate:
         if "hybrid" not in self.fit.parts:
             return np.full(of.shape[1], np.nan)
         half = self.noise.half_widths(self.gradients(of), self.fit.context.spec.analysis.level)
-        return np.hypot(half, 1.5 * self.drift @ np.abs(of[: len(self.drift)]))
+        slopes = np.abs(of[: len(self.drift)])
+        return np.maximum(
+            np.hypot(half, 1.5 * self.drift @ slopes), (self._resolution[:, None] * slopes).max(axis=0)
+        )
+
+    @cached_property
+    def _resolution(self) -> Float[np.ndarray, " entries"]:
+        """With no noise at all, the nets' and the solver's own errors remain: about 0.05% of a value."""
+        context = self.fit.context
+        share = np.abs(context.values(self.unit, context.owner) / context.slopes(self.unit))
+        return 5e-4 * np.minimum(share, 1.0)

@@ -119,9 +119,7 @@ class Findings:
         centred, bounds = self.allowance.estimate, quantities.entry_bounds(context)
         centre = found if centred is self.estimate else entry_range(centred)
         centre = Range(*(np.where(np.isnan(end), centre.estimate, end) for end in centre))
-        slope = context.setting.span[context.owner] * np.where(
-            context.setting.log[context.owner], context.values(centred.unit, context.owner), 1
-        )
+        slope = context.slopes(centred.unit)
         unit_reach = self.allowance.reach()
         step, factor = unit_reach * slope, np.sqrt(context.spec.analysis.allowance**2 - 1)
         allowed = Range(

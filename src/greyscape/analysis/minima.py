@@ -181,7 +181,17 @@ def _explore(
         found.append(
             (ends[k], Minimum(replace(chart, unit=units[k]), float(values[k]), loose, units[members]))
         )
-    return sorted(found, key=lambda item: item[1].value)
+    found.sort(key=lambda item: item[1].value)
+    # A higher point that only a range's edge holds up is no minimum of the regularizer itself.
+    edge = [
+        ((np.abs(m.chart.unit - 0.5) > 0.5 - 1e-6) & ~context.periodic & chart.directions.any(axis=1)).any()
+        for _, m in found
+    ]
+    return [
+        item
+        for k, item in enumerate(found)
+        if not edge[k] or item[1].value <= found[0][1].value + 1e-6 * typical
+    ]
 
 
 def _starts(chart: Chart, value: Callable[[np.ndarray, np.ndarray], np.ndarray], count: int) -> np.ndarray:

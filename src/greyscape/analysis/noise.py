@@ -85,14 +85,12 @@ class Noise:
         A fit takes the slow part out of its residuals. So noise of several correlations is put through the
         same fit, and the answer is the posterior mean, with even odds that there is no correlation at all.
         """
-        follows, sizes = self.curvature.fitted.problem.residuals.follows, self.sizes[:, None]
+        residuals, sizes = self.curvature.fitted.problem.residuals, self.sizes[:, None]
+        follows = residuals.follows
         later, count = np.flatnonzero(follows), len(follows)
 
         def statistics(values: np.ndarray) -> tuple[float, float]:
-            scaled = values / sizes
-            lagged = np.sum(scaled[later] * scaled[later - 1], axis=0)
-            paired = np.sum(scaled[later] ** 2 + scaled[later - 1] ** 2, axis=0) / 2
-            return float(np.mean(lagged / (paired + 1e-300))), float(np.mean(scaled**2))
+            return residuals.persistence(values / sizes), float(np.mean((values / sizes) ** 2))
 
         white = np.random.default_rng(0).normal(size=(count, int(np.clip(40_000 // count, 1, 200))))
         seen, size = statistics(self.curvature.linear.residual[:, None])

@@ -64,7 +64,7 @@ def axis_widths(half_widths: HalfWidths, size: int, index: np.ndarray) -> np.nda
 def entries(context: Context, unit: np.ndarray, half: np.ndarray) -> Range:
     """The interval is symmetric in the range's own scale, so that of a log parameter stays positive."""
     half = np.minimum(half, np.where(context.periodic[context.owner], 0.5, 2.0))
-    return Range(*(context.values(unit + side * half, context.owner) for side in (0, -1, 1)))
+    return Range(*(context.values(place, context.owner) for place in (unit, unit - half, unit + half)))
 
 
 def starts(fitted: Fitted, half_widths: HalfWidths) -> dict[str, dict[str, Any]]:

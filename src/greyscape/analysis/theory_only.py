@@ -58,14 +58,11 @@ class TheoryOnly:
     def stderr(self) -> Float[np.ndarray, " entries"]:
         """The textbook one, (JᵀWJ)⁻¹·n/(n−p), in the parameters' own units."""
         context, linear = self.fit.context, self.noise.curvature.linear
-        count, setting = len(linear.residual), context.setting
+        count = len(linear.residual)
         factor = (
             1.0 if set(context.system.noise) == {"known"} else count / np.float64(count - linear.unknowns)
         )
-        slope = setting.span[context.owner] * np.where(
-            setting.log[context.owner], context.values(self.unit, context.owner), 1
-        )
-        return np.where(self.flat, np.nan, self._deviation * np.sqrt(factor) * slope)
+        return np.where(self.flat, np.nan, self._deviation * np.sqrt(factor) * context.slopes(self.unit))
 
     @cached_property
     def _threshold(self) -> float:

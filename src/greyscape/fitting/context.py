@@ -118,6 +118,11 @@ class Context:
         s = self.setting
         return natural(s._replace(offset=s.offset[which], span=s.span[which], log=s.log[which]), unit, np)
 
+    def slopes(self, unit: Float[np.ndarray, " entries"]) -> Float[np.ndarray, " entries"]:
+        """The derivative of each entry's value by its place in its range."""
+        log, span = self.setting.log[self.owner], self.setting.span[self.owner]
+        return span * np.where(log, self.values(unit, self.owner), 1)
+
     def units(self, values: np.ndarray, which: np.ndarray | int | slice = slice(None)) -> np.ndarray:
         s = self.setting
         return (

@@ -10,6 +10,9 @@ from jaxtyping import Float
 from greyscape.fitting.linear import Linear
 from greyscape.fitting.problem import Problem, Solution
 
+LOOSEST = 1e-2
+"""The least precision of the heads' prior: a correction about ten times as large as the theory."""
+
 
 class Spectrum(NamedTuple):
     """What some heads can do to the residuals that the other unknowns cannot."""
@@ -42,6 +45,11 @@ class Spectrum(NamedTuple):
         best, draws = gains.argmax(axis=0), np.arange(len(total))
         return gains[best, draws], ridges[best], left[best, draws]
 
+    def left(
+        self, residuals: Float[np.ndarray, " residuals"], ridge: float
+    ) -> Float[np.ndarray, " residuals"]:
+        return residuals - self.effects @ (self.effects.T @ residuals / (self.powers + ridge))
+
     def spent(self, ridge: float) -> float:
         """The degrees of freedom that the heads take."""
         return float(np.sum(self.powers / (self.powers + ridge)))
@@ -56,11 +64,19 @@ def head_effects(problem: Problem, solution: Solution) -> tuple[Linear, np.ndarr
 
 
 def best_prior(problem: Problem, solution: Solution) -> tuple[float, float]:
-    """The heads' precision with the most evidence, and the degrees of freedom that all unknowns then take."""
+    """The heads' precision with the most evidence, and the degrees of freedom that all unknowns then take.
+
+    Residuals that follow one another are fewer than they seem. Taken as independent, they would call for
+    huge weights that trace the noise, and then forecast wildly.
+    """
     base, effects = head_effects(problem, solution)
     bare = effects @ problem.pack(solution)[problem.first_head :] - base.residual
     left = base.unexplained(np.c_[effects, bare])
-    spectrum = Spectrum.of(left[:, :-1], len(bare) - base.unknowns)
-    _, (ridge,), (squares,) = spectrum.best(left[:, -1:])
+    spectrum, target = Spectrum.of(left[:, :-1], len(bare) - base.unknowns), left[:, -1:]
+    _, (ridge,), _ = spectrum.best(target)
+    rho = np.clip(problem.residuals.persistence(spectrum.left(target[:, 0], ridge)), 0, 0.98)
+    effective = max(spectrum.freedom * (1 - rho) / (1 + rho), min(spectrum.freedom, 10))
+    _, (ridge,), (squares,) = spectrum._replace(freedom=effective).best(target)
     precision = ridge * spectrum.freedom / max(squares, 0.1 * spectrum.freedom)
-    return float(np.clip(precision, 1e-4, 1e12)), base.unknowns + spectrum.spent(ridge)
+    least = LOOSEST * spectrum.freedom / effective
+    return float(np.clip(precision, least, 1e12)), base.unknowns + spectrum.spent(ridge)

@@ -16,6 +16,8 @@ from greyscape.model.absorption import absorbed
 
 LARGE = 20_000
 """Above this many residuals, data are large: each step costs more, and fewer are needed."""
+NEGLIGIBLE = 1e-5
+"""A mean squared error, in units of the data's spread, that no further fitting needs to lower."""
 
 
 def _steps(problem: Problem, count: int, **options: Any) -> Marquardt:
@@ -84,9 +86,14 @@ def loosen(fitted: Fitted) -> tuple[Fitted, np.ndarray, bool]:
         solution = problem.solve(
             replace(solution, prior=prior), _steps(problem, 24 if prior == loose else 3, hold=directions.T)
         )
+    again = _steps(problem, 16, hold=directions.T)
+    for _ in range(4):
+        if solution.converged or problem.error(solution) < NEGLIGIBLE:
+            solution = replace(solution, converged=True)
+            break
+        solution = problem.solve(solution, again)
     # A deep network has learned the solver's steps along with the dynamics, which does no harm.
     share = 0.1 if set(problem.model.kinds) <= {"features", "off"} else 1.0
-    again = _steps(problem, 16, hold=directions.T)
     fitted, accurate = accuracy.checked(
         Fitted(problem, solution), share, lambda p, s: p.solve(s, again), coarsen=False
     )

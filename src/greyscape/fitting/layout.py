@@ -27,6 +27,13 @@ class Residuals(NamedTuple):
     target: Float[np.ndarray, " residuals"]
     weight: Float[np.ndarray, " residuals"]
 
+    def persistence(self, values: np.ndarray) -> float:
+        """The correlation of successive values, of shape (residuals, ...), as a mean over any columns."""
+        later = np.flatnonzero(self.follows)
+        lagged = np.sum(values[later] * values[later - 1], axis=0)
+        paired = np.sum(values[later] ** 2 + values[later - 1] ** 2, axis=0) / 2
+        return float(np.mean(lagged / (paired + 1e-300)))
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:

@@ -81,7 +81,9 @@ class Marquardt:
                     break
                 damping *= 4 * 2**attempt
         # Out of iterations is still an answer if the last steps moved the fit by far less than its noise.
-        settled = stopped or sum(gains[-3:]) < max(1.0, 0.01 * len(problem.residuals.place))
+        settled = stopped or sum(gains[len(gains) // 2 :][-3:]) < max(
+            1.0, 0.01 * len(problem.residuals.place)
+        )
         return problem.unpack(
             unknowns, start, noise=noise, loss=loss, converged=settled and math.isfinite(loss)
         )

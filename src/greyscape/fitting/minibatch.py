@@ -31,6 +31,7 @@ ROUND = 50
 _RATES = {
     "center": 0.0,
     "spread": 0.0,
+    "limit": 0.0,
     "scales": 0.0,
     "reference": 0.0,
     "gains": 0.02,

@@ -182,9 +182,8 @@ class Pipeline:
         misfit = (
             problem.misfit(problem.pack(solution), solution.network) / solution.noise[problem.residuals.name]
         )
-        follows = np.flatnonzero(problem.residuals.follows)
-        rough = np.mean(misfit[follows] * misfit[follows - 1]) < 0.5 * np.mean(misfit**2)
-        return problem.error(solution) < 1e-5 or (self.context.dynamic and bool(rough))
+        rough = self.context.dynamic and problem.residuals.persistence(misfit) < 0.5
+        return rough or problem.error(solution) < hybrid.NEGLIGIBLE
 
     def hybrids(self, start: Solution) -> tuple[Fitted, Fitted]:
         """The hybrid fitted without the held-out rows, and on all rows."""

@@ -24,9 +24,12 @@ from greyscape.model.parts import Kind, Model
 from greyscape.model.runtime import spread_points
 
 Body = dict[str, Any]
-"""`center` and `spread` of the inputs, and `layers`."""
+"""`center`, `spread` and `limit` of the inputs, and `layers`."""
 Network = dict[str, Any]
 """`bodies` by the index of the first net that uses each; `heads` and `scales`, one for each active net."""
+
+REACH = 3.0
+"""A net is constant beyond this many times its inputs' range, so it cannot make a simulation blow up."""
 
 
 def perceptron(layers: Sequence[Any], z: Array, activation: str, *, last: bool = True) -> Array:
@@ -43,6 +46,7 @@ def features(model: Model, kind: Kind, body: Body, inputs: Sequence[Array]) -> F
     z = (z - body["center"]) / body["spread"]
     if kind == "terms":
         return z
+    z = jnp.clip(z, -body["limit"], body["limit"])
     if kind == "module":
         import equinox
 
@@ -83,7 +87,9 @@ def standardised(kind: Kind, inputs: Float[np.ndarray, "points inputs"]) -> Body
     size = np.sqrt(np.mean(inputs**2, axis=0))
     center = np.zeros_like(size) if kind == "terms" else inputs.mean(axis=0)
     spread = np.sqrt(np.mean((inputs - center) ** 2, axis=0))
-    return {"center": center, "spread": np.where(spread > 1e-9 * size, spread, np.where(size > 0, size, 1.0))}
+    spread = np.where(spread > 1e-9 * size, spread, np.where(size > 0, size, 1.0))
+    limit = REACH * np.maximum(np.abs(inputs - center).max(axis=0) / spread, 2.0)
+    return {"center": center, "spread": spread, "limit": limit}
 
 
 def smooth_units(z: Float[np.ndarray, "points inputs"], own: int) -> Body:
