@@ -25,12 +25,18 @@ from plotly.subplots import make_subplots
 from greyscape.data.load import load
 from greyscape.data.sources import named_sources
 from greyscape.report.tables import csv_text
+from greyscape.store import ownership
 from greyscape.store.files import write_atomically
 from greyscape.study.errors import StudyError
 from greyscape.study.keys import override, plain
 from greyscape.study.study import Study
 
 _NUMBERS = ["estimate", "low", "high", "allowed_low", "allowed_high", "theory_only"]
+_RECOGNISERS: dict[str, ownership.Recogniser] = {
+    "sweep.csv": ownership.table_with("seed", "parameter", *_NUMBERS),
+    "sweep.html": ownership.is_page,
+    "jobs/any.json": ownership.results_in,  # The records have hashes for names: only their folder matters.
+}
 _MOST_PANELS = 24
 
 
@@ -68,8 +74,10 @@ def sweep(
     if jobs and scheduler:
         raise StudyError("`jobs` counts local processes, and `scheduler` uses none. Give one of them.")
     vary, folder = dict(vary or {}), None if out is None else Path(out)
+    if folder:
+        ownership.claim({folder / name: is_own for name, is_own in _RECOGNISERS.items()})
     planned = list(_plan(study if isinstance(study, Study) else Study.read(study), seeds, vary, folder))
-    results = {job: kept for job in planned if (kept := _kept(job))}
+    results = {job: kept for job in planned if job.record and (kept := ownership.results_in(job.record))}
     progress(len(results), len(planned))
     for job, found in _run_all([job for job in planned if job not in results], jobs, scheduler):
         results[job] = found
@@ -111,19 +119,10 @@ def _plan(study: Study, seeds: int, vary: dict[str, Sequence[Any]], folder: Path
         variant = study.replace(settings)
         identity = [version("greyscape"), plain(variant.spec), load(variant)[1].sha256]
         digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20]
-        if folder:
-            (folder / "jobs").mkdir(parents=True, exist_ok=True)
         # An edit to a Python function cannot be seen from here, so such a study is always fitted anew.
         keep_in = folder if variant.callables is None and variant.network is None else None
         for seed in range(seeds):
             yield _Job(variant, settings, seed, keep_in and keep_in / "jobs" / f"{digest}-{seed}.json")
-
-
-def _kept(job: _Job) -> dict[str, Any] | None:
-    try:
-        return json.loads(job.record.read_bytes()) if job.record else None
-    except (FileNotFoundError, ValueError):
-        return None
 
 
 def _run_all(due: list[_Job], jobs: int | None, scheduler: str | None) -> Iterator[tuple[_Job, Any]]:

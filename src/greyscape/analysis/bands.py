@@ -1,8 +1,14 @@
-"""Prediction bands, to first order: the noise, and what noise did to the fit and to each series' start."""
+"""Prediction bands, to first order.
+
+A new measurement differs from the prediction by its own noise, by what noise did to the fit, and by what
+noise did to the start of its series. The last two are drawn at random, as changes of the unknowns, and
+carried to each row by the model's derivatives. Every array of changes has a column for each draw.
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float
@@ -11,70 +17,101 @@ from scipy import special
 from greyscape.analysis.noise import Noise
 from greyscape.fitting.adaptation import Curvature
 from greyscape.fitting.context import Context
-from greyscape.fitting.forecast import Forecast, carried, forecast, to_predict
+from greyscape.fitting.forecast import Forecast, carried
 from greyscape.fitting.problem import Fitted, Problem
 
 _ROWS = 50_000
 """About how many rows are linearised at a time."""
 
 
-def _start_draws(
-    ahead: Forecast, changes: np.ndarray, sizes: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """How the starts follow changes of the other unknowns, and the noise of the rows that they come from."""
-    problem, solution = ahead.fitted
-    entries, draws = len(solution.unit), changes.shape[1]
-    result = np.zeros((len(problem.pieces), problem.count, draws))
-    if len(warms := np.flatnonzero(ahead.warm.lengths > 0)):
-        warming = problem.on(ahead.warm.select(warms))
-        unknowns = warming.pack(solution)
-        moved = np.r_[changes[:entries], np.zeros((warming.first_head - entries, draws)), changes[entries:]]
-        effect = warming.linearise(unknowns, solution, np.ones(len(unknowns), bool)).apply(moved)
-        effect -= sizes[warming.residuals.name, None] * rng.normal(size=effect.shape)
-        starts = warming.linearise(unknowns, solution, warming.free(len(unknowns), False, False))
-        followed = -starts.inverse(0.0)(starts.pull(effect))[entries : warming.first_head]
-        result[warms] = followed.reshape(len(warms), problem.count, draws)
-    return result
-
-
-def _deviations(problem: Problem, ahead: Forecast, changes: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """The standard deviation of each prediction, in units of the noise, for `problem` on every row."""
-    solution, pieces = ahead.fitted.solution, problem.pieces
-    entries, result = len(solution.unit), np.zeros((len(pieces.used), len(solution.noise)))
-    chunk = np.cumsum(pieces.lengths) // _ROWS
-    for index in np.split(np.arange(len(pieces)), np.flatnonzero(np.diff(chunk)) + 1):
-        part = problem.on(pieces.select(index))
-        unknowns, residuals = part.pack(solution), part.residuals
-        moved = np.r_[changes[:entries], starts[index].reshape(-1, changes.shape[1]), changes[entries:]]
-        if len(residuals.row):
-            effects = part.linearise(unknowns, solution, np.ones(len(unknowns), bool)).apply(moved)
-            result[residuals.row, residuals.name] = np.sqrt(np.mean(effects**2, axis=1))
-    return result
-
-
-def around(
-    values: Float[np.ndarray, "rows measured"], fitted: Fitted, context: Context, warmup: int | None
-) -> Float[np.ndarray, "2 rows measured"]:
-    """The band of `fitted` for these data, centred on `values`."""
-    problem, solution = fitted
-    noise, rng, source = Noise(Curvature(fitted)), np.random.default_rng(0), problem.context
-    draws = noise.posterior_draws(int(np.clip(4e6 // max(len(values), len(noise.sizes)), 32, 400)), rng)
-    own = draws[: len(solution.unit)]
-    units = np.array([carried(replace(solution, unit=draw), source, context).unit for draw in own.T]).T
-    # A group that the fit has not seen may differ from the common value as much as those that it has.
-    for k, labels in enumerate(context.labels):
-        new = np.flatnonzero(context.owner == k)[
-            [label not in source.labels[k] for label in labels or source.labels[k][:1]] or [False]
+def unseen_groups(source: Context, target: Context) -> np.ndarray:
+    """For each entry of `target`, whether it is of a group that `source` does not have."""
+    return np.array(
+        [
+            bool(seen) and label not in seen
+            for seen, labels in zip(map(set, source.labels), target.labels, strict=True)
+            for label in labels or [None]
         ]
-        units[new] += solution.unit[source.owner == k].std() * rng.normal(size=(len(new), units.shape[1]))
-    changes, sizes = np.r_[units, draws[problem.first_head :]], noise.levels
-    ahead = forecast(fitted, context, to_predict(context), warmup)
-    starts = _start_draws(ahead, changes, sizes, rng)
-    measured = np.where(np.isfinite(context.data.measured), context.data.measured, np.nan_to_num(values))
-    sd = np.where(np.isfinite(context.data.sd), context.data.sd, np.median(source.data.sd, axis=0))
-    filled = replace(context, data=replace(context.data, measured=measured, sd=sd))
-    everywhere = ahead.fitted.problem.on(replace(ahead.fitted.problem.pieces, used=filled.used), filled)
-    half = np.hypot(_deviations(everywhere, ahead, changes, starts), sizes) * solution.noise * sd
-    half *= special.stdtrit(noise.freedom, (1 + context.spec.analysis.level) / 2)
-    signed = np.stack([-half, half])
-    return np.where(problem.model.log, values * np.exp(signed), values + signed)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    fitted: Fitted
+    """On the data of the fit."""
+    ahead: Forecast
+    """The same model on the data to predict."""
+
+    def half_widths(self) -> Float[np.ndarray, "rows measured"]:
+        """At the study's level; of the logarithm where the noise is proportional."""
+        problem, solution = self._everywhere, self.ahead.fitted.solution
+        variance = np.zeros((len(problem.pieces.used), len(solution.noise)))
+        chunk = np.cumsum(problem.pieces.lengths) // _ROWS
+        for index in np.split(np.arange(len(chunk)), np.flatnonzero(np.diff(chunk)) + 1):
+            part = problem.on(problem.pieces.select(index))
+            effects = self._effects(part, index, self._starts[index])
+            variance[part.residuals.row, part.residuals.name] = np.mean(effects**2, axis=1)
+        sd = np.sqrt(variance + self._noise.levels**2) * solution.noise * problem.context.data.sd
+        return sd * self._quantile(self._noise.freedom)
+
+    def _quantile(self, freedom: float) -> float:
+        return special.stdtrit(freedom, (1 + self.fitted.problem.context.spec.analysis.level) / 2)
+
+    @cached_property
+    def _noise(self) -> Noise:
+        return Noise(Curvature(self.fitted))
+
+    @cached_property
+    def _everywhere(self) -> Problem:
+        """The forecast's problem as if all were measured in every row, so that each has its derivatives."""
+        problem, usual = self.ahead.fitted.problem, self.fitted.problem.context
+        data = problem.context.data
+        sd = np.where(np.isnan(data.measured), np.median(usual.data.sd[usual.used], axis=0), data.sd)
+        context = replace(problem.context, data=replace(data, measured=np.ones_like(data.measured), sd=sd))
+        return problem.on(replace(problem.pieces, used=context.used), context)
+
+    @cached_property
+    def _draws(self) -> Float[np.ndarray, "unknowns draws"]:
+        rows = max(len(self.ahead.warm.used), len(self._noise.sizes))
+        return self._noise.posterior_draws(int(np.clip(4e6 // rows, 32, 400)), np.random.default_rng(0))
+
+    @cached_property
+    def _entries(self) -> Float[np.ndarray, "entries draws"]:
+        """A group that the fit has not seen may differ from the common value as much as those that it has."""
+        (problem, solution), target = self.fitted, self.ahead.fitted.problem.context
+        source, rng = problem.context, np.random.default_rng(1)
+        draws = self._draws[: len(solution.unit)].T
+        changes = np.array([carried(replace(solution, unit=draw), source, target).unit for draw in draws]).T
+        for entry in np.flatnonzero(unseen_groups(source, target)):
+            seen = solution.unit[source.owner == target.owner[entry]]
+            spread = 12**-0.5  # One group says nothing of the next, which may lie anywhere in the range.
+            if (count := len(seen)) > 1:
+                spread = seen.std(ddof=1) * np.sqrt(1 + 1 / count)
+                spread *= self._quantile(count - 1) / self._quantile(self._noise.freedom)
+            changes[entry] += spread * rng.normal(size=len(draws))
+        return changes
+
+    @cached_property
+    def _starts(self) -> Float[np.ndarray, "pieces states draws"]:
+        """Fitted to the warm-up rows, the starts follow those rows' noise and the other changes."""
+        (problem, solution), warm = self.ahead.fitted, self.ahead.warm
+        starts = np.zeros((len(problem.pieces), problem.count, self._draws.shape[1]))
+        if (warmed := warm.lengths > 0).any():
+            warming = problem.on(warm.select(warmed))
+            errors = self._effects(warming, warmed, starts[warmed])
+            errors += self._noise.levels[warming.residuals.name, None] * np.random.default_rng(2).normal(
+                size=errors.shape
+            )
+            unknowns = warming.pack(solution)
+            linear = warming.linearise(unknowns, solution, warming.free(len(unknowns), False, False))
+            changes = -linear.inverse(0.0)(linear.pull(errors))[len(solution.unit) : warming.first_head]
+            starts[warmed] = changes.reshape(starts[warmed].shape)
+        return starts
+
+    def _effects(self, problem: Problem, pieces: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """What the changes do to the residuals of `problem`, which holds these of the forecast's pieces."""
+        (whole, solution), heads = self.ahead.fitted, self._draws[self.fitted.problem.first_head :]
+        unknowns = whole.pack(solution)
+        unknowns = np.r_[solution.unit, whole.starts(solution)[pieces].ravel(), unknowns[whole.first_head :]]
+        changes = np.r_[self._entries, starts.reshape(-1, heads.shape[1]), heads]
+        return problem.linearise(unknowns, solution, np.ones(len(unknowns), bool)).apply(changes)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +15,16 @@ import numpy as np
 
 from greyscape.analysis import placing
 from greyscape.analysis.estimates import surface_of
-from greyscape.analysis.prediction import Predicted, chosen
+from greyscape.analysis.prediction import Predicted
 from greyscape.analysis.quantities import entry_names
 from greyscape.analysis.surface import Surface
+from greyscape.api.admission import admit
 from greyscape.api.landscape import Landscape
 from greyscape.api.numerics import computing
 from greyscape.api.prediction import Prediction
 from greyscape.data import load as reading
 from greyscape.data.dataset import Dataset
-from greyscape.data.splits import sealed_rows, without
+from greyscape.data.sources import named_sources
 from greyscape.fitting import fit as fitting
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.context import Context
@@ -82,7 +86,22 @@ class Fit:
         return placing.on_data(self.core, self._read(on))
 
     def _read(self, data: Any, overrides: Overrides = ()) -> Dataset:
-        return reading.load_new(self.study, self.core.context.system, data, overrides)
+        """Other data. The study's own come without their sealed rows, if it has any."""
+        context = self.core.context
+        new = reading.load_new(self.study, context.system, data, overrides)
+        if not context.spec.split.confirm:
+            return new
+        own, given = _sources(self.study), _sources(self.study.replace(file=data), Path.cwd())
+        if given == own or new.sha256 == context.data.sha256:
+            return replace(
+                context.data, notes=("These are the study's own data, so the sealed rows are left out.",)
+            )
+        if given & own:
+            raise StudyError(
+                "These are part of the study's data, some of which are sealed until `confirm`.\n"
+                "Give other data, or all of the study's, from which the sealed rows are then left out."
+            )
+        return new
 
     @computing()
     def predict(
@@ -98,12 +117,16 @@ class Fit:
         `using` is "theory", "hybrid" or "network", and by default `predict_with`. `at` sets parameters.
         Hidden starts are estimated from the first `warmup` rows. `overrides` change keys of `[data]`.
         """
-        if warmup is not None and warmup < 0:
-            raise StudyError("warmup: it counts rows. Give a number from 0.")
+        if warmup is not None and not (isinstance(warmup, int | np.integer) and warmup >= 1):
+            raise StudyError("warmup: it counts measured rows. Give a whole number from 1.")
+        if overrides and data is None:
+            raise StudyError("overrides: they say how to read `data`. Give the data too.")
         using, context = using or self.predict_with, self.core.context
         if data is not None:
             context = Context(context.spec, context.system, self._read(data, overrides))
-        return Prediction(using, Predicted(self.core, chosen(self.core, using, at or {}), context, warmup))
+        predicted = Predicted(self.core, using, context, dict(at or {}), warmup)
+        predicted.fitted  # noqa: B018  A wrong model or value is refused here, and not on first use.
+        return Prediction(predicted)
 
     def save(self, path: Pathlike) -> None:
         """Write one file. It holds the data that were fitted, but never the sealed rows."""
@@ -112,6 +135,16 @@ class Fit:
 
     def __repr__(self) -> str:
         return f"Fit({self.study!r}, adapt={self.adapt!r}, seed={self.core.seed})"
+
+
+def _sources(study: Study, folder: Path | None = None) -> set[Path | int]:
+    """What tells the study's files, or its objects in memory, from others; nothing if the files are gone."""
+    study = study.replace()
+    study.folder = folder or study.folder
+    try:
+        return {s.resolve() if isinstance(s, Path) else id(s) for s in named_sources(study).values()}
+    except StudyError:
+        return set()
 
 
 def stored(fit: Fit, path: Path) -> Content:
@@ -129,10 +162,8 @@ def as_study(study: Study | Pathlike) -> Study:
 def _context(study: Study, seed: int) -> Context:
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise StudyError("seed: give a whole number from 0.")
-    system, data = reading.load(study)
-    dynamic = bool(system.equations.states)
-    data, sealed = sealed_rows(data, study.spec.split.confirm, dynamic=dynamic)
-    return Context(study.spec, system, without(data, sealed, dynamic=dynamic))
+    system, data, _ = admit(study)
+    return Context(study.spec, system, data)
 
 
 @computing()
@@ -150,12 +181,27 @@ def fit(
     """
     study = as_study(study)
     context = _context(study, seed)
-    monitor: Monitor = Reporter(progress)
-    if checkpoint is not None and study.callables is None and study.network is None:
-        if Path(checkpoint).exists() and not archive.is_archive(Path(checkpoint)):
-            raise StudyError(f"checkpoint: {checkpoint} is some other file. Choose a new name.")
-        monitor = Checkpoints(Path(checkpoint), context, seed, monitor)
-    return Fit(study, Pipeline(context, int(seed), monitor, study.network).run())
+    with _watching(progress) as monitor:
+        if checkpoint is not None and study.callables is None and study.network is None:
+            monitor = Checkpoints(Path(checkpoint), context, int(seed), monitor)
+        return Fit(study, Pipeline(context, int(seed), monitor, study.network).run())
+
+
+@contextmanager
+def _watching(progress: Progress | None) -> Iterator[Monitor]:
+    """Ctrl-C reaches the main thread alone. Training on another stops at its next step."""
+    over = threading.Event()
+
+    def tell(stage: str, share: float | None) -> None:
+        if over.is_set():
+            raise CancelledError
+        if progress:
+            progress(stage, share)
+
+    try:
+        yield Reporter(tell)
+    finally:
+        over.set()
 
 
 @computing()

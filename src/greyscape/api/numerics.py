@@ -1,11 +1,11 @@
-"""The settings under which every call computes. They are undone when it returns."""
+"""The settings under which every call computes."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +16,19 @@ from greyscape.model.runtime import keep_programs
 _libraries = functools.cache(ThreadpoolController)
 
 
-@contextmanager
+@functools.cache
+def _cache_in(folder: str) -> None:
+    """The cache only saves time, so a folder that cannot be written to is done without."""
+    with contextlib.suppress(OSError):
+        (path := Path(folder).expanduser().absolute()).mkdir(parents=True, exist_ok=True)
+        if os.access(path, os.W_OK | os.X_OK):
+            keep_programs(path)
+
+
+@contextlib.contextmanager
 def computing() -> Iterator[None]:
     """Trials that overflow are expected. The matrices are small, and BLAS threads would only fight XLA's."""
     if folder := os.environ.get("GREYSCAPE_CACHE"):
-        keep_programs(Path(folder))
+        _cache_in(folder)
     with np.errstate(all="ignore"), _libraries().limit(limits=1, user_api="blas"):
         yield

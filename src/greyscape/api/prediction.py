@@ -12,19 +12,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from greyscape.analysis.bands import unseen_groups
 from greyscape.analysis.prediction import Predicted
+from greyscape.analysis.quantities import entry_names
 from greyscape.api.numerics import computing
 from greyscape.report.tables import csv_text
+from greyscape.store import ownership
 from greyscape.store.files import write_atomically
-from greyscape.study.errors import StudyError
+from greyscape.study.errors import StudyError, listed
+
+Columns = dict[str, Any]
+
+_RECOGNISERS = {
+    ".csv": ownership.table_with("series", "warmup", "outside"),
+    ".npz": ownership.zip_with("t.npy", "warmup.npy", "outside.npy"),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
     """Everything is computed on first use."""
 
-    using: str
     _predicted: Predicted
+
+    @property
+    def using(self) -> str:
+        return self._predicted.using
 
     @property
     def kind(self) -> str:
@@ -47,84 +60,114 @@ class Prediction:
     @cached_property
     @computing()
     def table(self) -> pd.DataFrame:
-        """A row for each row of the data, or for each cell of a field. docs/predicting.md lists the columns."""
-        predicted, context = self._predicted, self._predicted.context
-        data, equations = context.data, context.system.equations
+        """A row for each row of the data, or each cell of a field. docs/predicting.md lists the columns."""
+        context = self._predicted.context
+        data, cells = context.data, math.prod(context.data.grid)
         rows = np.flatnonzero(data.source >= 0)
         rows = rows if context.dynamic else rows[np.argsort(data.source[rows], kind="stable")]
-        cells, series = (
-            np.indices(data.grid).reshape(len(data.grid), math.prod(data.grid)),
-            context.series[rows],
-        )
-        times = data.time[rows] + data.origin[series]
-        keys: dict[str, Any] = {"series": np.array(data.labels, object)[series]}
-        if context.dynamic or times.any():
-            keys["t"] = times
-        if data.stamps:
-            starts = pd.to_datetime(
-                data.stamps, format="ISO8601", utc=pd.Timestamp(data.stamps[0]).tz is not None
-            )
-            unit = {"d": "D"}.get(context.spec.data.time_unit or "", context.spec.data.time_unit)
-            keys["date"] = starts[series] + pd.to_timedelta(data.time[rows], unit).round("us")
-        flags = {"warmup": predicted.warm[rows], "outside": predicted.outside[rows]}
-        count = cells.shape[1]
-        keys, flags = ({key: column.repeat(count) for key, column in part.items()} for part in (keys, flags))
-        keys |= {f"axis{axis}": np.tile(index, len(rows)) for axis, index in enumerate(cells)}
-        named = {
-            key: data.inputs[rows, k].ravel() for k, key in enumerate(equations.inputs) if not context.dynamic
+
+        def spread(columns: Columns) -> Columns:
+            return {self._ours(key): column[rows].repeat(cells) for key, column in columns.items()}
+
+        axes = {
+            self._ours(f"axis{axis}"): np.tile(index.ravel(), len(rows))
+            for axis, index in enumerate(np.indices(data.grid))
         }
-        named |= {key: predicted.values[rows, k].ravel() for k, key in enumerate(equations.measured)}
-        extras = {}
-        if (band := predicted.band) is not None:
-            for k, key in enumerate(equations.measured):
-                extras |= {f"{key}_low": band[0, rows, k], f"{key}_high": band[1, rows, k]}
-        # The user's names keep their spelling, and a column of ours that has the same gives way.
-        keys, extras = (
-            {key + "_" * (key in named): v for key, v in part.items()} for part in (keys, extras | flags)
-        )
-        return pd.DataFrame(keys | named | extras)
+        named = {key: column[rows].ravel() for key, column in self._named().items()}
+        return pd.DataFrame(spread(self._places()) | axes | named | spread(self._band() | self._flags()))
 
     @cached_property
     @computing()
     def arrays(self) -> dict[str, np.ndarray]:
-        """Each measured name as an array (series, time, *grid), and `t` as (series, time). NaN pads them."""
-        context, values = self._predicted.context, self._predicted.values
+        """Each measured name as (series, time, *grid), and `t` and the flags as (series, time). NaN pads."""
+        context = self._predicted.context
         data, series = context.data, context.series
         place = np.arange(len(series)) - data.offsets[series]
-        columns = {"t": data.time + data.origin[series]}
-        columns |= {key: values[:, k] for k, key in enumerate(context.system.equations.measured)}
-        arrays = {
-            key: np.full((len(data.labels), place.max() + 1, *v.shape[1:]), np.nan)
-            for key, v in columns.items()
-        }
-        for key, column in columns.items():
+        ours = {"t": data.time + data.origin[series]} | self._band() | self._flags()
+        arrays = {self._ours("series"): np.array(data.labels)}
+        for key, column in (
+            {self._ours(key): column for key, column in ours.items()} | self._named()
+        ).items():
+            shape = (len(data.labels), place.max() + 1, *column.shape[1:])
+            arrays[key] = np.zeros(shape, bool) if column.dtype == bool else np.full(shape, np.nan)
             arrays[key][series, place] = column
         return arrays
+
+    def _ours(self, key: str) -> str:
+        """The user's names keep their spelling, and a column of ours that has the same gives way."""
+        equations = self._predicted.context.system.equations
+        return self._ours(f"{key}_") if key in equations.measured + equations.inputs else key
+
+    def _places(self) -> Columns:
+        context = self._predicted.context
+        data, series, unit = context.data, context.series, context.spec.data.time_unit
+        places: Columns = {"series": np.array(data.labels, object)[series]}
+        if (times := data.time + data.origin[series]).any() or context.dynamic:
+            places["t"] = times
+        if data.stamps:
+            zoned = pd.Timestamp(data.stamps[0]).tz is not None
+            starts = pd.to_datetime(data.stamps, format="ISO8601", utc=zoned)
+            places["date"] = starts[series] + pd.to_timedelta(data.time, "D" if unit == "d" else unit).round(
+                "us"
+            )
+        return places
+
+    def _named(self) -> Columns:
+        """The inputs of a regression, which tell its rows apart, and the predictions."""
+        context = self._predicted.context
+        equations = context.system.equations
+        inputs = {} if context.dynamic else dict(zip(equations.inputs, context.data.inputs.T, strict=True))
+        return inputs | dict(zip(equations.measured, self._predicted.values.swapaxes(0, 1), strict=True))
+
+    def _band(self) -> Columns:
+        band, names = self._predicted.band, self._predicted.context.system.equations.measured
+        return {
+            f"{key}_{end}": band[side, :, k]
+            for k, key in enumerate(names)
+            for side, end in enumerate(("low", "high"))
+            if band is not None
+        }
+
+    def _flags(self) -> Columns:
+        return {"warmup": self._predicted.warm, "outside": self._predicted.outside}
 
     @property
     @computing()
     def notes(self) -> list[str]:
         """What reading the data did, and where the prediction should not be trusted."""
-        predicted, notes = self._predicted, list(self._predicted.context.data.notes)
-        rows = predicted.context.data.source >= 0
-        failed = rows & ~np.isfinite(predicted.values).reshape(len(rows), -1).all(axis=1)
-        if outside := np.sum(predicted.outside & rows & ~failed):
+        predicted, context = self._predicted, self._predicted.context
+        rows, notes = context.data.source >= 0, list(context.data.notes)
+        if (unseen := unseen_groups(predicted.fit.context, context)).any():
+            names = np.array(entry_names(context))[unseen]
             notes.append(
-                f"{outside:,} of {rows.sum():,} rows lie outside the states and inputs seen in the fit."
+                f"The fit has not seen these groups, so they take the common value: {listed(names, 6)}."
             )
-        if failed.any():
+        if predicted.at and self.using == "hybrid" and predicted.fit.adapt != "none":
             notes.append(
-                f"{failed.sum():,} of {rows.sum():,} rows have no prediction: the model blew up, or no window holds them."
+                "The hybrid's correction makes up for a parameter that is set, as far as it can. To see what "
+                "the parameter itself does, predict with the theory."
             )
+        failed = np.isnan(predicted.values).reshape(len(rows), -1).any(axis=1)
+        for flags, what in (
+            (failed, "have no prediction: the model blew up or is undefined there, or no window holds them"),
+            (predicted.run.unsettled & ~failed, "are not accurate: the finest solver still moved them"),
+            (predicted.outside & ~failed, "lie outside the states and inputs seen in the fit"),
+        ):
+            if count := np.sum(flags & rows):
+                notes.append(f"{count:,} of {rows.sum():,} rows {what}.")
         return notes
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """`table` as .csv, or `arrays` as .npz."""
-        suffix = Path(path).suffix.lower()
-        if suffix not in (".csv", ".npz"):
+        """`table` as .csv, or `arrays` as .npz. It replaces an earlier prediction, and no other file."""
+        path = Path(path)
+        if (suffix := path.suffix.lower()) not in _RECOGNISERS:
             raise StudyError(f"{path}: a prediction is saved as .csv or .npz. Use one of these endings.")
-        arrays: dict[str, Any] = self.arrays if suffix == ".npz" else {}
-        write_atomically(path, (lambda file: np.savez(file, **arrays)) if arrays else csv_text(self.table))
+        ownership.claim({path: _RECOGNISERS[suffix]})
+        if suffix == ".csv":
+            write_atomically(path, csv_text(self.table))
+        else:
+            arrays: Columns = self.arrays
+            write_atomically(path, lambda file: np.savez(file, **arrays))
 
     def __repr__(self) -> str:
         return f"Prediction(using={self.using!r}, rmse={self.rmse})"

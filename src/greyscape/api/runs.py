@@ -9,6 +9,7 @@ from greyscape.api.result import Result, analyse
 from greyscape.report.tables import csv_text
 from greyscape.store import folder
 from greyscape.store.files import Content, write_together
+from greyscape.store.fits import describes
 from greyscape.store.folder import Folder
 from greyscape.study.errors import StudyError
 from greyscape.study.study import Study
@@ -48,6 +49,10 @@ def load_result(out: Pathlike, study: Study | None = None) -> Result:
         raise StudyError(
             f"{Path(out) / folder.RESULTS} is missing or damaged.\n"
             "Give the folder that `greyscape run` wrote, or run the study again."
+        )
+    if not describes(results, fitted.core):
+        raise StudyError(
+            f"{Path(out) / folder.RESULTS} is of another fit than the one beside it. Run the study again."
         )
     return Result(fitted, results)
 

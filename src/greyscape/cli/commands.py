@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import textwrap
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +16,7 @@ from typer import Argument, Option
 import greyscape as gs
 from greyscape import examples
 from greyscape.cli.progress import shown
+from greyscape.store.folder import Folder
 from greyscape.study.errors import StudyError, harmless, quoted
 
 app = typer.Typer(
@@ -36,6 +39,14 @@ AsJson = Annotated[bool, Option("--json", help="Print results.json instead of th
 def _warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         print(textwrap.fill(harmless(f"note: {warning}"), 80, subsequent_indent="      "), file=sys.stderr)
+
+
+def _named_number(text: str) -> tuple[str, float]:
+    key, _, value = text.rpartition("=")
+    with contextlib.suppress(ValueError):
+        if key.strip():
+            return key.strip(), float(value)
+    raise StudyError(f"--at: {quoted(text)} sets no number. Write NAME=VALUE, as in g=9.81.")
 
 
 def _print_version(asked: bool) -> None:
@@ -68,11 +79,11 @@ def example(
 @app.command()
 def check(study: StudyFile, settings: Settings = None) -> None:
     """Read a study and its data, and say what was understood."""
+    from greyscape.api.admission import admit
     from greyscape.data.describe import describe
-    from greyscape.data.load import load
 
     read = gs.Study.read(study, settings or ())
-    print("\n".join(describe(read, *load(read))))
+    print("\n".join(describe(read, *admit(read))))
 
 
 @app.command()
@@ -109,6 +120,7 @@ def explore(
     if "(" in name or not formula or formula.startswith("=") or name.endswith(("<", ">", "!")):
         name, formula = regularizer.strip(), ""
     before = gs.load_result(folder)
+    Folder(folder).check_writable()
     with shown() as progress:
         progress("drawing the landscape", None)
         result = before.explore(name, formula or None, on)
@@ -129,7 +141,7 @@ def predict(
         list[str] | None, Option(metavar="NAME=VALUE", help="Set a parameter; may be repeated.")
     ] = None,
     warmup: Annotated[
-        int | None, Option(min=0, help="Rows to estimate each series' hidden starts from.")
+        int | None, Option(min=1, help="Rows to estimate each series' hidden starts from.")
     ] = None,
     settings: Settings = None,
 ) -> None:
@@ -138,15 +150,7 @@ def predict(
 
     if out and out.exists() and data.exists() and out.samefile(data):
         raise StudyError(f"--out: {out} is the data to predict. Choose another file.")
-    values = {}
-    for text in at or ():
-        key, _, value = text.rpartition("=")
-        try:
-            values[key.strip()] = float(value)
-        except ValueError:
-            raise StudyError(
-                f"--at: {quoted(text)} sets no number. Write NAME=VALUE, as in g=9.81."
-            ) from None
+    values = dict(map(_named_number, at or ()))
     prediction = gs.load(folder).predict(data, using, values, warmup, settings or ())
     if out:
         prediction.save(out)
@@ -161,14 +165,22 @@ def predict(
 def confirm(
     folder: RunFolder,
     regularizer: Annotated[str, Option(metavar="NAME", help="The one belief that you have settled on.")],
+    data: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Where the study's data are now, if they have moved.")
+    ] = None,
     json: AsJson = False,
 ) -> None:
     """Estimate afresh on the sealed data, and compare."""
     from greyscape.api.runs import update
     from greyscape.report.terminal import logged
 
+    result = gs.load_result(folder)
+    Folder(folder).check_writable()
+    if data:
+        moved = result.fit.study.replace(file=[path.absolute() for path in data])
+        result = replace(result, fit=replace(result.fit, study=moved))
     with shown() as progress:
-        result = gs.load_result(folder).confirm(regularizer, progress=progress)
+        result = result.confirm(regularizer, progress=progress)
         update(result, folder)
     print(result.to_json() if json else logged(result.to_dict()) + "\n", end="")
 

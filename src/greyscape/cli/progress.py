@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 QUIET = 10.0
 """Seconds between the lines of one stage, when standard error is no terminal."""
@@ -35,4 +35,5 @@ class _Lines:
     def __call__(self, stage: str, share: float | None) -> None:
         if stage != self._stage or time.monotonic() - self._printed > QUIET:
             self._stage, self._printed = stage, time.monotonic()
-            print(_text(stage, share), file=sys.stderr, flush=True)
+            with suppress(BrokenPipeError):  # The fit is worth finishing when nobody watches.
+                print(_text(stage, share), file=sys.stderr, flush=True)

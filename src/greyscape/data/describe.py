@@ -13,13 +13,14 @@ from greyscape.study.study import Study
 from greyscape.study.system import Initial, System
 
 
-def describe(study: Study, system: System, dataset: Dataset) -> list[str]:
+def describe(study: Study, system: System, dataset: Dataset, sealed: int = 0) -> list[str]:
     added = not any(node.op == "net" for _, node in study.statements.nodes())
     notes = [*dataset.notes, *system.notes]
     lines = [
         study.spec.title or study.origin,
         "",
         *_data(study, system, dataset),
+        *[f"Sealed until `greyscape confirm`: {counted(sealed, 'more row')}"] * bool(sealed),
         "",
         "Names",
         *_names(study, system, dataset),

@@ -18,8 +18,9 @@ import numpy as np
 from greyscape.fitting.context import Context
 from greyscape.fitting.monitor import Monitor, Tree
 from greyscape.fitting.problem import Fitted
-from greyscape.store import archive, fits
+from greyscape.store import archive, ownership
 from greyscape.store.files import write_atomically
+from greyscape.store.parts import part_from_tree, part_to_tree
 from greyscape.study.errors import StudyError
 from greyscape.study.keys import plain
 
@@ -31,6 +32,7 @@ class Checkpoints(Monitor):
     """Keeps finished stages and the state of training in one file. A file of another fit is not used."""
 
     def __init__(self, path: Path, context: Context, seed: int, shown: Monitor) -> None:
+        ownership.claim({path: archive.is_checkpoint})
         self._path, self._context, self._shown = path, context, shown
         versions = [importlib.metadata.version(package) for package in ("greyscape", "jax", "optax")]
         identity = json.dumps([versions, plain(context.spec), context.data.sha256, seed])
@@ -38,7 +40,7 @@ class Checkpoints(Monitor):
         self._kept: dict[str, Any] = {}
         self._lock, self._written = threading.Lock(), time.monotonic()
         with contextlib.suppress(StudyError):
-            found = archive.read(path)
+            found = archive.read(path, archive.CHECKPOINT)
             self._kept = found["kept"] if found.get("identity") == self._identity else {}
         if self._kept:
             self.step("resuming an interrupted run")
@@ -52,13 +54,13 @@ class Checkpoints(Monitor):
 
         if name in self._kept:
             return jax.tree.map(
-                lambda value: fits.part_from_tree(value, self._context, None) if is_part(value) else value,
+                lambda value: part_from_tree(value, self._context) if is_part(value) else value,
                 self._kept[name],
                 is_leaf=is_part,
             )
         result = compute()
         tree = jax.tree.map(
-            lambda value: fits.part_to_tree(value) if isinstance(value, Fitted) else value,
+            lambda value: part_to_tree(value) if isinstance(value, Fitted) else value,
             result,
             is_leaf=lambda value: isinstance(value, Fitted),
         )
@@ -81,5 +83,5 @@ class Checkpoints(Monitor):
             self._kept[name] = tree
             if self._due:
                 contents = {"identity": self._identity, "kept": self._kept}
-                write_atomically(self._path, lambda file: archive.write(file, contents))
+                write_atomically(self._path, lambda file: archive.write(file, contents, archive.CHECKPOINT))
                 self._written = time.monotonic()

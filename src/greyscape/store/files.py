@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import secrets
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO
 
 Content = bytes | str | Callable[[IO[bytes]], object]
 
+_DRAFT = ".greyscape-draft"
+_ABANDONED = 3600
+"""Seconds after which a draft is taken to be that of a process that was killed."""
+
 
 def write_together(contents: Mapping[Path, Content]) -> None:
     """Write every file under a new name, and move them into place only once all are on disk."""
-    drafts = {path: path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.part") for path in contents}
+    drafts = {path: path.with_name(f".{secrets.token_hex(8)}{_DRAFT}") for path in contents}
+    for folder in {path.parent for path in contents}:
+        _remove_abandoned(folder)
     try:
         for path, content in contents.items():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,9 +38,16 @@ def write_together(contents: Mapping[Path, Content]) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         for draft in drafts.values():
-            if draft.exists():
+            with contextlib.suppress(OSError):
                 draft.unlink()
 
 
 def write_atomically(path: str | os.PathLike[str], content: Content) -> None:
     write_together({Path(path): content})
+
+
+def _remove_abandoned(folder: Path) -> None:
+    for draft in folder.glob(f".*{_DRAFT}"):
+        with contextlib.suppress(OSError):
+            if time.time() - draft.stat().st_mtime > _ABANDONED:
+                draft.unlink()

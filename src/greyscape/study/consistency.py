@@ -111,7 +111,8 @@ def check_forms(study: Study) -> None:
     for key in encoded + ["fit.latent"] * bool(spec.fit.latent):
         if spec.fit.adapt not in ("auto", "learned"):
             raise StudyError(
-                f'{study.origin}, {key}: an encoder does not go with adapt = "{spec.fit.adapt}". Use "learned".'
+                f'{study.origin}, {key}: an encoder does not go with adapt = "{spec.fit.adapt}". '
+                'Use "learned".'
             )
         if spec.grid or not model.states:
             raise StudyError(
@@ -149,7 +150,7 @@ def _check_form(study: Study, node: Expr, inputs: Collection[str], steady: set[s
         if (least := _least(study, lag)) < 0:
             raise StudyError(
                 f"the lag of `delay` can be negative ({least:g}), which would read the input's future.\n"
-                "Write how long ago, as in delay(u, 2), and give its parameters ranges that keep it from 0 up."
+                "Write how long ago, as in delay(u, 2), with ranges that keep the lag at 0 or more."
             )
     elif grid is None and (node.op != "net" or isinstance(node.value, tuple)):
         word = "reach" if node.op == "net" else node.op

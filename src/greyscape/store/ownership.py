@@ -1,0 +1,60 @@
+"""Telling greyscape's own files from other people's, which it never replaces."""
+
+from __future__ import annotations
+
+import json
+import os
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from greyscape.study.errors import StudyError
+
+Recogniser = Callable[[Path], object]
+
+
+def results_in(path: Path) -> dict[str, Any] | None:
+    """The contents of a results.json, or None if the file is absent, damaged or something else."""
+    try:
+        results = json.loads(path.read_bytes())
+        return results if results["run"]["versions"]["greyscape"] and results["parameters"] else None
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
+def is_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'<meta name="generator" content="greyscape' in file.read(4096)
+
+
+def table_with(*columns: str) -> Recogniser:
+    def recognise(path: Path) -> bool:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            return set(columns) <= {name.rstrip("_") for name in file.readline(100_000).strip().split(",")}
+
+    return recognise
+
+
+def zip_with(*members: str) -> Recogniser:
+    def recognise(path: Path) -> bool:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                return set(members) <= set(archive.namelist())
+        except (zipfile.BadZipFile, NotImplementedError, ValueError):
+            return False
+
+    return recognise
+
+
+def claim(files: Mapping[Path, Recogniser]) -> None:
+    """Refuse, before any work is done, to write where that would fail or replace someone else's file."""
+    for path, is_own in files.items():
+        folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+        if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+            raise StudyError(f"{folder} is not a folder that can be written to. Choose another place.")
+        if os.path.lexists(path) and not (path.is_file() and (not path.stat().st_size or is_own(path))):
+            raise StudyError(
+                f"{path} is in the way: greyscape did not write it, or it is damaged.\n"
+                "Move it away, or choose another place."
+            )
