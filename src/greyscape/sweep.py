@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import html
 import json
 import os
 import tempfile
@@ -19,11 +18,10 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import plotly.graph_objects as go
-from plotly.subplots import make_subplots
 
 from greyscape.data.load import load
 from greyscape.data.sources import named_sources
+from greyscape.report.sweeps import sweep_page
 from greyscape.report.tables import csv_text
 from greyscape.store import ownership
 from greyscape.store.files import write_atomically
@@ -37,7 +35,6 @@ _RECOGNISERS: dict[str, ownership.Recogniser] = {
     "sweep.html": ownership.is_page,
     "jobs/any.json": ownership.results_in,  # The records have hashes for names: only their folder matters.
 }
-_MOST_PANELS = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +89,7 @@ def sweep(
     ).astype(dict.fromkeys(_NUMBERS, float))
     if folder:
         write_atomically(folder / "sweep.csv", csv_text(table))
-        write_atomically(folder / "sweep.html", _plot(table, list(vary)).encode())
+        write_atomically(folder / "sweep.html", sweep_page(table, list(vary)))
     return table
 
 
@@ -196,41 +193,3 @@ def _rows(job: _Job, results: dict[str, Any]) -> Iterator[dict[str, Any]]:
         interval, allowed = (found[key] or [None, None] for key in ("interval", "allowed"))
         numbers = [found["estimate"], *interval, *allowed, (found["theory_only"] or {}).get("estimate")]
         yield {**found, **which, "parameter": name, **dict(zip(_NUMBERS, numbers, strict=True))}
-
-
-def _plot(table: pd.DataFrame, keys: list[str]) -> str:
-    """An offline page with a panel for each parameter: each seed's estimate and interval, by setting."""
-
-    def text(value: Any) -> str:
-        return html.escape(str(value), quote=False)  # Plotly reads tags in labels
-
-    names = list(table.parameter.dropna().unique())
-    shown = names[:_MOST_PANELS]
-    figure = make_subplots(rows=max(len(shown), 1), subplot_titles=[text(name) for name in shown])
-    for panel, name in enumerate(shown, 1):
-        own = table[table.parameter == name]
-        for seed, rows in own.groupby("seed"):
-            points = go.Scatter(
-                x=[", ".join(map(text, values)) or "as written" for values in rows[keys].to_numpy(object)],
-                y=rows.estimate,
-                error_y={"array": rows.high - rows.estimate, "arrayminus": rows.estimate - rows.low},
-                hovertext=rows.verdict,
-                name=f"seed {seed}",
-                offsetgroup=str(seed),
-                mode="markers",
-                marker_color="#2a6f97",
-            )
-            figure.add_trace(points, panel, 1)
-        low, high = own[["estimate", "low", "high"]].stack().agg(["min", "max"])
-        margin = (high - low or abs(high)) / 10  # left to itself, the axis of grouped points reaches to zero
-        figure.update_yaxes(range=[low - margin, high + margin], row=panel)
-    omitted = f" (the first {len(shown)} of {len(names)} parameters)" if names != shown else ""
-    figure.update_xaxes(type="category", title_text=text(", ".join(keys)))
-    return figure.update_layout(
-        title=f"Each seed's estimate and interval{omitted}",
-        height=120 + 280 * len(shown),
-        scattermode="group",
-        scattergap=0.6,
-        showlegend=False,
-        template="plotly_white",
-    ).to_html(include_plotlyjs=True, config={"displayModeBar": False})

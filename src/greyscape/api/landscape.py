@@ -10,15 +10,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from greyscape.analysis.estimates import lowest, minima_of
-from greyscape.analysis.landscape import Slice, posterior, slices
+from greyscape.analysis.exhibits.atlas import affordable, anchored, loss_at, sheet
+from greyscape.analysis.exhibits.lists import compact
+from greyscape.analysis.landscape import BUDGET, Slice, posterior, slices
 from greyscape.analysis.regularizers import describe_minima
 from greyscape.analysis.surface import Surface
 from greyscape.api.numerics import computing
 from greyscape.fitting.fit import Fit
+from greyscape.report.figures import landscapes, wrapping
+from greyscape.report.figures.style import Figure
+from greyscape.report.figures.tiling import tiled
 from greyscape.study.errors import StudyError, guess, listed, quoted
 
 if TYPE_CHECKING:
+    import plotly.graph_objects as go
     import xarray as xr
+
+MOST_PANELS = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,6 +97,30 @@ class Landscape:
     def loss_slice(self, *names: str) -> xr.DataArray:
         return self._labelled(*self._grid(names).loss(self._surface.adaptation), "loss")
 
+    def plot(self, *names: str, log: bool = False) -> go.Figure:
+        """The slice over these parameters, beside the hybrid's error. With no names, up to six slices."""
+        return wrapping.wrapped(self._figure(names, log))
+
+    @computing()
+    def _figure(self, names: tuple[str, ...] = (), log: bool = False) -> Figure:
+        adaptation, directions = self._surface.adaptation, self._fit.directions
+        chosen = (
+            [names]
+            if names
+            else [
+                tuple(self.parameters[k] for k in which)
+                for which in affordable(self._surface, directions, MOST_PANELS)
+            ]
+        )
+        loss, panels = loss_at(adaptation, self._through), []
+        for grid in (anchored(adaptation, self._grid(own, BUDGET / len(chosen))) for own in chosen):
+            own, values = sheet(adaptation, directions, grid, loss), compact(grid.values(self._surface).T)
+            panels.append(landscapes.landscape(own, self.name, values, self.minima, log=log))
+        return tiled(panels if panels[1:] else [*panels, landscapes.error(own)])
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        return {wrapping.MIME_TYPE: self._figure(), "text/plain": repr(self)}
+
     @cached_property
     def _through(self) -> np.ndarray:
         return minima_of(self._surface, self._fit.directions)[0].chart.unit
@@ -101,12 +133,12 @@ class Landscape:
             )
         return tuple(map(self.parameters.index, names))
 
-    def _grid(self, names: tuple[str, ...]) -> Slice:
+    def _grid(self, names: tuple[str, ...], budget: float = BUDGET) -> Slice:
         which = self._which(names)
         if len(which) not in (1, 2) or len(set(which)) < len(which):
             raise StudyError("A slice is over one parameter, or two different ones. Name them.")
         through = self._through if len(which) < len(self.parameters) else self._surface.adaptation.centre
-        return Slice.of(self._surface, through, which)
+        return Slice.of(self._surface, through, which, budget)
 
     def _labelled(self, grid: Slice, values: np.ndarray, name: str) -> xr.DataArray:
         import xarray as xr

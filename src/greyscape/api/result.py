@@ -5,22 +5,31 @@ from __future__ import annotations
 import copy
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from greyscape.analysis.confirm import confirm
+from greyscape.analysis.exhibits.gallery import Gallery
 from greyscape.analysis.findings import Findings
 from greyscape.analysis.regularizers import edge_warnings, plain, regularizer_findings
 from greyscape.api.fit import Fit, Progress
 from greyscape.api.numerics import computing
 from greyscape.data.load import load
 from greyscape.fitting.monitor import Reporter
-from greyscape.report import tables, terminal
+from greyscape.report import page, tables, terminal
+from greyscape.report.figures.catalogue import catalogue
+from greyscape.report.figures.wrapping import Figures
+from greyscape.report.study_text import study_text
 from greyscape.store.files import write_atomically
 from greyscape.study.errors import StudyError, quoted
 from greyscape.study.regularizers import parse_regularizer
+
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +38,7 @@ class Result:
 
     fit: Fit
     _results: dict[str, Any]
+    _gallery: Gallery
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of results.json."""
@@ -41,9 +51,16 @@ class Result:
     def parameters(self) -> pd.DataFrame:
         return tables.parameters(self._results)
 
+    @cached_property
+    @computing()
+    def figures(self) -> Mapping[str, go.Figure]:
+        """The report's figures by name, such as "estimate/g" or "landscape/norm/a, b"."""
+        return Figures(catalogue(self._results, self._gallery))
+
+    @computing()
     def to_html(self) -> str:
         """The report: one page, which opens offline."""
-        return ""
+        return page.page(self._results, self._gallery, study_text(self.fit.core.context.spec))
 
     def report(self, path: str | os.PathLike[str]) -> None:
         write_atomically(path, self.to_html())
@@ -57,7 +74,7 @@ class Result:
     @computing()
     def explore(self, name: str, formula: str | None = None, on: Any = None) -> Result:
         """One more regularizer, with no new fit. Without `formula`, `name` is one, or names one."""
-        core, results = self.fit.core, self.to_dict()
+        core, results, gallery = self.fit.core, self.to_dict(), self._gallery
         formula = formula or self._formula(name)
         tree = parse_regularizer(formula, core.context.system, f"regularizer {quoted(name)}")
         own = {key: (text, known) for key, text, known in core.context.system.regularizers}
@@ -79,11 +96,12 @@ class Result:
             }
             if name in results["regularizers"] and results["regularizers"][name].get("on") != place:
                 name = f"{name} on {place}"
+            gallery = gallery.with_placed(name, entry, landscape._surface)
         results["regularizers"][name] = entry
         logged = {"command": "explore", "name": name, "formula": formula, "on": entry.get("on")}
         results["explored"].append(logged | {"parameters": estimates})
         results["warnings"] = list(dict.fromkeys([*results["warnings"], *edge_warnings(core, tree)]))
-        return Result(self.fit, results)
+        return Result(self.fit, results, gallery)
 
     @computing()
     def confirm(self, regularizer: str, *, progress: Progress | None = None) -> Result:
@@ -103,13 +121,19 @@ class Result:
         text = results["regularizers"].get(regularizer, {}).get("formula", formula)
         logged = {"command": "confirm", "name": regularizer, "formula": text, "independent": first}
         results["explored"].append(logged | plain(found))
-        return Result(self.fit, results)
+        return Result(self.fit, results, self._gallery)
 
     def __repr__(self) -> str:
         return terminal.summary(self._results)
+
+    def _repr_html_(self) -> str:
+        return page.notebook_summary(self._results)
 
 
 @computing()
 def analyse(fit: Fit, *, progress: Progress | None = None) -> Result:
     """Estimates, intervals, allowed ranges and verdicts, and the test for a missing term."""
-    return Result(fit, Findings(fit.core).results(Reporter(progress)))
+    results = Findings(fit.core).results(Reporter(progress))
+    roles = fit.core.context.system.roles
+    results["names"] = [{"name": name, "role": role, "column": column} for name, role, column in roles]
+    return Result(fit, results, Gallery(fit.core))

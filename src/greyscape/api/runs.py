@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from greyscape.analysis.exhibits.gallery import Gallery
 from greyscape.api.fit import Pathlike, Progress, as_study, fit, load, stored
 from greyscape.api.result import Result, analyse
+from greyscape.report.embedding import exhibits_in
 from greyscape.report.tables import csv_text
 from greyscape.store import folder
 from greyscape.store.files import Content, write_together
@@ -36,7 +38,7 @@ def run(study: Study | Pathlike, out: Pathlike, seed: int = 0, *, progress: Prog
         results["explored"] = [entry | {"earlier_run": True} for entry in earlier.get("explored", [])]
     if progress:
         progress("drawing the report", None)
-    result = Result(fitted, results)
+    result = Result(fitted, results, Gallery(fitted.core))
     write_together({out / folder.FIT: stored(fitted, out / folder.FIT)} | _files(result, out))
     (out / folder.CHECKPOINT).unlink(missing_ok=True)
     return result
@@ -54,7 +56,11 @@ def load_result(out: Pathlike, study: Study | None = None) -> Result:
         raise StudyError(
             f"{Path(out) / folder.RESULTS} is of another fit than the one beside it. Run the study again."
         )
-    return Result(fitted, results)
+    try:
+        drawn = exhibits_in((Path(out) / folder.REPORT).read_text("utf-8", "replace"), results)
+    except OSError:
+        drawn = {}
+    return Result(fitted, results, Gallery(fitted.core, drawn))
 
 
 def update(result: Result, out: Path) -> None:

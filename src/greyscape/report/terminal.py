@@ -1,24 +1,213 @@
-"""Results as plain text."""
+"""Results as plain text of 80 columns, with no colours or other control characters."""
 
 from __future__ import annotations
 
+import textwrap
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from greyscape.report.tables import parameters
+from greyscape.report import rounding, wording
+from greyscape.report.wording import Results
+from greyscape.study.errors import counted, harmless, listed
+
+WIDTH, MOST_ROWS, MOST_ENTRIES, MOST_RIVALS, LONGEST_NAME = 80, 40, 4, 3, 24
 
 
-def summary(results: dict[str, Any]) -> str:
-    return parameters(results).iloc[:, :10].to_string()
+def _wrap(text: str, indent: int = 0, more: int = 0) -> list[str]:
+    first, later = " " * indent, " " * (indent + more)
+    return textwrap.wrap(harmless(text), WIDTH, initial_indent=first, subsequent_indent=later)
 
 
-def logged(results: dict[str, Any]) -> str:
+def _table(rows: Sequence[Sequence[str]], most: int = MOST_ROWS) -> list[str]:
+    """Aligned columns. Names are cut to fit; numbers never are, and go on a second line if they must."""
+    cells = [[harmless(cell) for cell in row] for row in rows[: most + 1]]
+    for row in cells:
+        row[0] = row[0] if len(row[0]) <= LONGEST_NAME else f"{row[0][: LONGEST_NAME - 8]}...{row[0][-5:]}"
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        line = ""
+        for cell, width in zip(row, widths, strict=True):
+            if line.strip() and len(line) + 2 + width > WIDTH:
+                lines.append(line.rstrip())
+                line = " " * (widths[0] + 2)
+            line += f"  {cell[: WIDTH - widths[0] - 4]:{min(width, WIDTH - widths[0] - 4)}}"
+        lines.append(line.rstrip())
+    left = len(rows) - len(cells)
+    return [line for line in lines if line] + [f"  ... and {left:,} more"] * bool(left)
+
+
+def _text(blocks: Iterable[list[str]]) -> str:
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _model(results: Results) -> list[list[str]]:
+    roles: dict[str, list[str]] = {}
+    for entry in results.get("names", []):
+        column = entry["column"]
+        roles.setdefault(entry["role"], []).append(entry["name"] + f' (column "{column}")' * bool(column))
+    return [
+        _wrap(results["title"] or "Study") + _wrap(wording.size(results)),
+        ["Equations as fitted", *(line for text in results["equations"] for line in _wrap(text, 2, 4))],
+        ["Names", *(line for role, own in roles.items() for line in _wrap(f"{role}: {', '.join(own)}", 2, 4))]
+        * bool(roles),
+    ]
+
+
+def _row(name: str, entry: dict[str, Any]) -> list[str]:
+    plain = entry["theory_only"]
+    return [
+        name,
+        rounding.estimate(entry["estimate"], entry["interval"]),
+        rounding.span(entry["interval"]),
+        rounding.span(entry["allowed"]),
+        rounding.estimate(plain["estimate"], plain["interval"]),
+    ]
+
+
+def _parameters(results: Results) -> list[str]:
+    level = wording.percent(results["run"]["level"])
+    rows, notes = [["", "estimate", f"{level} interval", "allowed", "theory alone"]], []
+    for family in wording.families(results["parameters"]):
+        unit = family.first["unit"]
+        if len(family.entries) > MOST_ENTRIES:
+            count = counted(len(family.entries), "value")
+            notes.append(f"{family.name}: {count}, from {family.extent} {unit or ''}".strip())
+            continue
+        for label, entry in family.entries.items():
+            name = family.name if family.single else f"{family.name}[{label}]"
+            rows.append(_row(name + f" ({unit})" * bool(unit), entry))
+        if spread := family.first.get("per_window"):
+            low, median, high = (rounding.plain(spread[key]) for key in ("low", "median", "high"))
+            notes.append(f"{family.name} by window: median {median}, and 90% are from {low} to {high}")
+    rows += [_row(name, entry) for name, entry in results["derived"].items()]
+    if any(len(family.entries) > MOST_ENTRIES for family in wording.families(results["parameters"])):
+        notes.append("Each value, with its interval, is in the table of parameters.")
+    deciders = {entry["decided_by"] for entry in results["parameters"].values()} - {"data", "penalty"}
+    key = []
+    if deciders and rows[1:]:
+        key = _wrap(
+            f"An interval holds if the belief `{results['run']['estimate_with']}` is right. `allowed` "
+            "also covers a missing term that mimics the theory.",
+            2,
+        )
+    return ["Parameters", *_table(rows) * bool(rows[1:]), *(x for n in notes for x in _wrap(n, 2, 4)), *key]
+
+
+def _verdicts(results: Results) -> list[str]:
+    lines = ["Verdicts"]
+    for verdict, step, whom in wording.advice(wording.families(results["parameters"]))[:MOST_ROWS]:
+        lines += _wrap(f"{whom}: {wording.VERDICTS[verdict]}", 2, 2) + _wrap(step, 6)
+    return lines
+
+
+def _missing(results: Results) -> list[str]:
+    answer, reason = wording.missing(results)
+    lines = [f"Is something missing? {answer}.", *_wrap(reason, 2)]
+    for name, terms in results["missing"]["terms"].items():
+        best, rivals = terms[0], [term["formula"] for term in terms[1:]]
+        text = (
+            f"{wording.equation(results, name)} may lack {best['formula']}, with {wording.fitted_with(best)}"
+        )
+        lines += _wrap(text, 2, 4)
+        more = f"; and {len(rivals) - MOST_RIVALS} more" * (len(rivals) > MOST_RIVALS)
+        lines += _wrap(f"About as good: {'; '.join(rivals[:MOST_RIVALS])}{more}", 6) * bool(rivals)
+    return lines
+
+
+def _forecasts(results: Results) -> list[str]:
+    answer, reason = wording.forecasting(results)
+    lines = [f"Which model to forecast with? {answer}.", *_wrap(reason, 2)]
+    if not wording.validated(results):
+        return lines
+    names, errors = wording.errors(results, MOST_ROWS)
+    rows = [[f"{results['validation_kind']} RMSE", *(wording.MODELS[key] for key in errors)]]
+    return lines + _table(rows + [list(row) for row in zip(names, *errors.values(), strict=True)], 8)
+
+
+def summary(results: Results) -> str:
+    count = len(results["explored"])
+    log = _wrap(f"The log holds {counted(count, 'exploration')} of these data.") * bool(count)
+    parts = (_parameters, _verdicts, _missing, _forecasts)
+    return _text([*_model(results), *(part(results) for part in parts), log])
+
+
+def _explored(results: Results, entry: dict[str, Any]) -> list[list[str]]:
+    rows = [["", "estimate", f"{wording.percent(results['run']['level'])} interval", "the study's estimate"]]
+    for name, found in entry["parameters"].items():
+        own = results["parameters"].get(name, {"estimate": None, "interval": None})
+        value = rounding.estimate(found["estimate"], found["interval"])
+        rows.append(
+            [
+                name,
+                "not decided" if found["estimate"] is None else value,
+                rounding.span(found["interval"]),
+                rounding.estimate(own["estimate"], own["interval"]),
+            ]
+        )
+    minima = results["regularizers"][entry["name"]]["minima"]
+    lines = ["Minima, lowest first"]
+    for minimum in minima[:4]:
+        at = listed((f"{key} = {rounding.plain(value, 4)}" for key, value in minimum["at"].items()), 8)
+        place = "at" if minimum["isolated"] else "along a valley through"
+        lines += _wrap(f"{rounding.plain(minimum['value'])} {place} {at}", 2, 4)
+    count = sum(other["command"] == "explore" for other in results["explored"])
+    return [
+        _table(rows, 12),
+        lines * (len(minima) > 1 or not minima[0]["isolated"]),
+        _wrap(
+            f"This is exploration {count} of these data. Choosing among many by their answers biases the answer."
+        ),
+    ]
+
+
+def _confirmed(entry: dict[str, Any]) -> list[list[str]]:
+    rows = [["", "explored", "sealed rows", "difference", ""]]
+    for name, found in entry["parameters"].items():
+        values = (rounding.estimate(found[key], found["interval"]) for key in ("explored", "estimate"))
+        rows.append([name, *values, rounding.span(found["difference_interval"]), wording.agreement(found)])
+    return [_table(rows, 12), _wrap(f"{counted(entry['rows'], 'sealed row')}. {wording.independence(entry)}")]
+
+
+def logged(results: Results) -> str:
     """The newest entry of the log: an `explore` or a `confirm`."""
-    return str(results["explored"][-1])
+    entry = results["explored"][-1]
+    title = entry["name"] + f" = {entry['formula']}" * (entry["formula"] != entry["name"])
+    if entry["command"] == "confirm":
+        return _text([_wrap(f"Confirming {title}", 0, 4), *_confirmed(entry)])
+    on = f", on {entry['on']}" * bool(entry["on"] and not entry["name"].endswith(f" on {entry['on']}"))
+    return _text([_wrap(f"Exploring {title}{on}", 0, 4), *_explored(results, entry)])
 
 
 def prediction(using: str, kind: str, rmse: dict[str, float | None]) -> str:
-    return f"{using} {kind} {rmse}"
+    lead = f"Predicted with the {wording.MODELS[using]}."
+    if all(value is None for value in rmse.values()):
+        return "\n".join(
+            _wrap(f"{lead} There is no error to give: nothing was measured, or the model blew up.")
+        )
+    rows = [["", f"{kind} RMSE"], *([name, rounding.plain(value)] for name, value in rmse.items())]
+    return "\n".join([lead, *_table(rows)])
 
 
 def swept(table: Any, keys: list[str]) -> str:
-    return table.to_string()
+    """For each setting and parameter of a sweep, how the estimate varies with the seed."""
+    blocks = []
+    for setting, own in table.groupby(keys, sort=False, dropna=False) if keys else [((), table)]:
+        rows = [["", "median", "over the seeds", "commonest verdict"]]
+        for name, found in own.groupby("parameter", sort=False):
+            values, verdicts = found.estimate.dropna(), found.verdict.value_counts()
+            widths = found[["low", "high"]].dropna()
+            typical = widths.median().tolist() if len(widths) else None
+            ends = [
+                rounding.estimate(value, typical) for value in values.agg(["min", "median", "max"]).dropna()
+            ]
+            numbers = [ends[1], f"{ends[0]} to {ends[2]}"] if ends else [rounding.NONE] * 2
+            verdict = f"{wording.VERDICTS[verdicts.index[0]]} ({verdicts.iloc[0]} of {len(found)})"
+            rows.append([str(name), *numbers, verdict])
+        title = ", ".join(f"{key} = {value}" for key, value in zip(keys, setting, strict=True))
+        failed = [f"seed {row.seed} failed: {row.error}" for row in own.dropna(subset="error").itertuples()]
+        lines = _table(rows, 12) * bool(rows[1:]) + [
+            line for text in failed[:3] for line in _wrap(text, 2, 4)
+        ]
+        blocks.append(_wrap(title) + lines)
+    return _text(blocks)

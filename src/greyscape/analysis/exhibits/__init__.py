@@ -1,0 +1,1 @@
+"""What the figures show, computed from a fit as plain data that JSON can hold."""

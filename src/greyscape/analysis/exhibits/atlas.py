@@ -1,0 +1,156 @@
+"""An *atlas* is the grids that landscapes of the same rows share, with the loss and the splits on them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from greyscape.analysis.exhibits import titles
+from greyscape.analysis.exhibits.lists import compact, evenly
+from greyscape.analysis.exhibits.split import splits
+from greyscape.analysis.landscape import BUDGET, COARSEST, Slice, slices
+from greyscape.analysis.surface import Surface
+from greyscape.fitting.adaptation import Adaptation
+from greyscape.fitting.context import Context
+
+MOST_SLICES, MOST_NODES, MOST_SPLITS = 45, 25_000, 4000
+WORSE = 1.25
+"""Where the error is this many times the estimate's, the data speak against the parameters."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Anchored(Slice):
+    """An axis that takes refits has few nodes, so one of them is moved onto `through`."""
+
+    refits: tuple[bool, ...] = ()
+
+    @cached_property
+    def axes(self) -> list[np.ndarray]:
+        axes = [np.linspace(0, 1, points) for points in self.shape]
+        for axis, place, refits in zip(axes, self.through[list(self.which)], self.refits, strict=True):
+            if refits:
+                axis[np.abs(axis - place).argmin()] = place
+        return axes
+
+
+def anchored(adaptation: Adaptation, grid: Slice) -> Slice:
+    return _Anchored(grid.through, grid.which, grid.shape, tuple(~adaptation.shifted[list(grid.which)]))
+
+
+def loss_at(adaptation: Adaptation, unit: Float[np.ndarray, " parameters"]) -> float:
+    return float(adaptation.loss(unit[None], frozen=adaptation.model.cancels is not None)[0])
+
+
+def _place(adaptation: Adaptation, values: dict[str, float]) -> Float[np.ndarray, " parameters"]:
+    """In units of the ranges. A rounding error away from the fit's own place would cost a refit."""
+    unit = adaptation.context.units(np.array(list(values.values()), float))
+    return np.where(np.abs(unit - adaptation.centre) < 1e-9, adaptation.centre, unit)
+
+
+def affordable(surface: Surface, directions: np.ndarray, most: int = MOST_SLICES) -> list[tuple[int, ...]]:
+    """The slices to draw. Each parameter is in one before any is in two, and absorbed ones come first."""
+    adaptation, absorbed = surface.adaptation, np.sum(directions**2, axis=1)
+    left, chosen, seen, spent = slices(len(absorbed)), [], np.zeros(len(absorbed)), 0.0
+    simulated = adaptation.work * (adaptation.model.cancels is not None)
+    while left and len(chosen) < most:
+        which = min(left, key=lambda pair: np.sum((seen - 0.4 * absorbed)[list(pair)]))
+        side, slow = COARSEST[len(which)], int(np.sum(~adaptation.shifted[list(which)]))
+        spent += bool(slow) * side**slow * adaptation.refit_work
+        spent += side ** len(which) * (surface.cost + simulated)
+        if chosen and spent > BUDGET:
+            break
+        left.remove(which)
+        chosen.append(which)
+        seen[list(which)] += 1
+    return sorted(chosen)
+
+
+def _axes(context: Context, grid: Slice) -> list[list[float]]:
+    return [context.values(axis, k).tolist() for k, axis in zip(grid.which, grid.axes, strict=True)]
+
+
+def _percent(loss: np.ndarray) -> np.ndarray:
+    """The root mean square error, in percent of the data's spread."""
+    return 100 * np.sqrt(loss)
+
+
+def sheet(
+    adaptation: Adaptation, directions: np.ndarray, grid: Slice, own_loss: float, budget: float = BUDGET / 2
+) -> dict[str, Any]:
+    """One slice's axes and error. `own_loss` is the loss at `grid.through`."""
+    context, which = adaptation.context, list(grid.which)
+    if adaptation.shifted[which].all() and adaptation.model.cancels is None:
+        coarse = Slice(grid.through, grid.which, (2,) * len(which))
+        loss = np.full(coarse.shape, own_loss)
+    else:
+        coarse, loss = grid.loss(adaptation, budget)
+    shares = np.sum(directions[which] ** 2, axis=1)
+    decides = "belief" if (shares > 0.98).all() else "data" if (shares < 0.02).all() else "both"
+    worse = ~(loss <= WORSE**2 * own_loss) & (decides != "belief") & bool(np.isfinite(own_loss))
+    return {
+        "which": which,
+        "names": [context.system.parameters[k].name for k in which],
+        "titles": [titles.parameter(context, k) for k in which],
+        "log": context.setting.log[which].tolist(),
+        "axes": _axes(context, grid),
+        "decides": decides,
+        "error": {
+            "axes": _axes(context, coarse),
+            "values": compact(_percent(loss).T, 4),
+            "worse": np.where(worse.T, np.array(1, object), np.array(None)).tolist(),
+        },
+    }
+
+
+def _most_splits(adaptation: Adaptation) -> int:
+    """Nets that see θ are run anew for each split, and a field has every cell of a frame to compute."""
+    cells = math.prod(adaptation.context.data.grid)
+    return int(
+        np.clip(
+            MOST_SPLITS * (1 if adaptation.model.cancels is None else 0.25) * 1024 / cells, 25, MOST_SPLITS
+        )
+    )
+
+
+def atlas(surface: Surface, directions: np.ndarray, at: dict[str, float]) -> dict[str, Any]:
+    """Slices through the parameters `at`. Split 0 is there, and a slice's own start at its `first_split`."""
+    adaptation = surface.adaptation
+    through = _place(adaptation, at)
+    chosen = affordable(surface, directions)
+    budget, power = BUDGET / 3 / len(chosen), 1 / len(chosen[0])
+    side, picked = (int((most / len(chosen)) ** power) for most in (MOST_NODES, _most_splits(adaptation)))
+    own_loss = loss_at(adaptation, through)
+    sheets, units = [], [through[None]]
+    for which in chosen:
+        shape = np.minimum(Slice.of(surface, through, which, budget).shape, side).tolist()
+        grid = anchored(adaptation, Slice(through, which, tuple(shape)))
+        picks = [evenly(np.arange(size), max(picked, 5)) for size in shape]
+        own = {"picks": [pick.tolist() for pick in picks], "first_split": sum(map(len, units))}
+        sheets.append(sheet(adaptation, directions, grid, own_loss, budget) | own)
+        units.append(grid.units.reshape(*shape, -1)[np.ix_(*picks)].reshape(-1, len(through)))
+    return {
+        "at": at,
+        "through": through.tolist(),
+        "sheets": sheets,
+        "slices": len(slices(len(through))),
+        "split": splits(adaptation, np.concatenate(units)),
+    }
+
+
+def maps(found: dict[str, Any], surfaces: list[Surface]) -> list[list[Any]]:
+    """For each regularizer, its values on each slice of an atlas, with the first parameter along a row."""
+    values: list[list[Any]] = [[] for _ in surfaces]
+    for own in found["sheets"] if surfaces else ():
+        even = Slice(np.array(found["through"]), tuple(own["which"]), tuple(map(len, own["axes"])))
+        grid = anchored(surfaces[0].adaptation, even)
+        means: dict[Any, np.ndarray] = {}
+        for surface, sheets in zip(surfaces, values, strict=True):
+            if surface.function not in means:
+                means[surface.function] = surface.means(grid.units)
+            sheets.append(compact(surface.value(means[surface.function], grid.units).reshape(grid.shape).T))
+    return values

@@ -1,0 +1,63 @@
+"""Frames of one series of a field: the data, both models' simulations of it, and the correction."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from greyscape.analysis.estimates import Estimate
+from greyscape.analysis.exhibits import titles
+from greyscape.analysis.exhibits.correction import FRAMES, at_estimate
+from greyscape.analysis.exhibits.curves import MODELS, chosen_series
+from greyscape.analysis.exhibits.lists import compact, evenly
+from greyscape.analysis.exhibits.points import taken
+from greyscape.fitting.forecast import forecast
+
+MOST_FRAMES, MOST_FIELDS, MOST_NUMBERS, LONGEST = 16, 3, 200_000, 200
+
+
+def frames(estimate: Estimate) -> dict[str, Any]:
+    """Of a 3-D grid, the middle plane. Each model is simulated from the series' first frame."""
+    fit, chart, context = estimate.fit, estimate.chart, estimate.fit.context
+    data, eq, model = context.data, context.system.equations, chart.adaptation.model
+    assert eq.grid
+    series = int(chosen_series(fit, 1)[0])
+    pieces = context.pieces(context.used & (context.series == series)).select(np.zeros(1, int))
+    pieces = replace(pieces, stop=np.minimum(pieces.stop, pieces.first + LONGEST))
+    slots = evenly(np.arange(pieces.lengths[0]), MOST_FRAMES)
+    rows, runs = pieces.first[0] + slots, {}
+    for key, part in MODELS.items():
+        problem, solution = forecast(fit.parts[part], context, pieces).fitted
+        runs[key] = jax.tree.map(lambda array: array[0, slots], problem.simulate(solution))
+    trace = chart.adaptation.trace(chart.solution)._replace(
+        points=runs["hybrid"].points, unit=chart.solution.unit[context.entries(rows)]
+    )
+    batches = np.resize(np.arange(len(rows)), (-(-len(rows) // FRAMES), FRAMES))
+    corrections = np.concatenate([at_estimate(estimate, taken(trace, part)) for part in batches])[: len(rows)]
+    names, sizes = eq.measured[:MOST_FIELDS], data.grid[-2:]
+    side = int((MOST_NUMBERS / 5 / len(names) / len(rows)) ** (1 / len(sizes)))
+    cells = [np.arange(0, size, -(-size // min(side, 400))) for size in sizes]
+
+    def shown(array: np.ndarray) -> list[Any]:
+        plane = array[:, data.grid[0] // 2] if len(data.grid) == 3 else array
+        return compact(plane[(slice(None), *np.ix_(*cells))], 4)
+
+    fields = {}
+    for k, name in enumerate(names):
+        panels = {"data": data.measured[rows, k]} | {key: run.predicted[:, k] for key, run in runs.items()}
+        panels["residual"] = panels["data"] - panels["hybrid"]
+        if name in model.corrected:
+            panels["correction"] = corrections[:, list(model.formulas).index(name)]
+        fields[name] = {key: shown(array) for key, array in panels.items()}
+    return {
+        "series": titles.series(context, series),
+        "held": bool(fit.held[rows].any()),
+        "times": compact(data.time[rows] + data.origin[series]),
+        "axes": [compact(index * step) for index, step in zip(cells, eq.grid.spacing[-2:], strict=True)],
+        "dimensions": len(data.grid),
+        "fields": fields,
+        "equations": {name: titles.equation(context, name) for name in names},
+    }

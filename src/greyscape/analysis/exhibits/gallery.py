@@ -1,0 +1,106 @@
+"""All the exhibits of a result. Each is computed once, and handed on when a regularizer is explored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from greyscape.analysis import placing
+from greyscape.analysis.estimates import NORM, Estimate, minima_of, surface_of
+from greyscape.analysis.exhibits.atlas import atlas, maps
+from greyscape.analysis.exhibits.correction import correction
+from greyscape.analysis.exhibits.curves import chosen_series, curves
+from greyscape.analysis.exhibits.frames import frames
+from greyscape.analysis.regularizers import describe_minima
+from greyscape.analysis.surface import Surface
+from greyscape.fitting.fit import Fit
+from greyscape.study.expressions import Expr
+from greyscape.study.printing import show
+from greyscape.study.regularizers import parse_regularizer
+
+MOST_PLACED = 4
+"""Landscapes of other rows each have grids of their own, so only the newest are drawn."""
+
+
+def _key(name: str, entry: dict[str, Any]) -> str:
+    return repr((name, entry["formula"], entry.get("on")))
+
+
+@dataclass(frozen=True, eq=False)
+class Gallery:
+    fit: Fit
+    kept: dict[str, Any] = field(default_factory=dict)
+    """What has been computed, as plain data."""
+    placed: dict[str, Surface] = field(default_factory=dict)
+    """Explorations of other rows that are yet to be drawn. Their data are never read again."""
+
+    def with_placed(self, name: str, entry: dict[str, Any], surface: Surface) -> Gallery:
+        key = _key(name, entry)
+        kept = {other: value for other, value in self.kept.items() if other != key}
+        return Gallery(self.fit, kept, self.placed | {key: surface})
+
+    def _once(self, key: str, compute: Callable[[], Any]) -> Any:
+        if key not in self.kept:
+            self.kept[key] = compute()
+        return self.kept[key]
+
+    def _tree(self, formula: str) -> Expr:
+        return parse_regularizer(formula, self.fit.context.system)
+
+    def _estimate(self) -> Estimate:
+        return Estimate(self.fit, self._tree(self.fit.context.spec.analysis.estimate_with))
+
+    def correction(self, results: dict[str, Any]) -> dict[str, Any]:
+        return self._once("correction", lambda: correction(self._estimate(), results["missing"]["terms"]))
+
+    def curves(self) -> dict[str, Any] | None:
+        return None if self.fit.context.data.grid else self._once("curves", lambda: curves(self.fit))
+
+    def frames(self) -> dict[str, Any] | None:
+        return self._once("frames", lambda: frames(self._estimate())) if self.fit.context.data.grid else None
+
+    def _own(self, results: dict[str, Any]) -> list[dict[str, Any]]:
+        fit, entries = self.fit, results["regularizers"]
+        at = entries[results["run"]["estimate_with"]]["minima"][0]["at"]
+        if fit.adapt == "none":
+            at = dict(zip(at, fit.context.values(fit.adaptation.centre).tolist(), strict=True))
+        shared = self._once("atlas", lambda: atlas(surface_of(fit, NORM), fit.directions, at))
+        own = {name: entry for name, entry in entries.items() if "on" not in entry}
+        due = {_key(name, e): self._tree(e["formula"]) for name, e in own.items()}
+        due = {key: tree for key, tree in due.items() if key not in self.kept}
+        drawn = maps(shared, [surface_of(fit, tree) for tree in due.values()])
+        for (key, tree), values in zip(due.items(), drawn, strict=True):
+            self.kept[key] = {"values": values, "written_out": show(tree)}
+        return [
+            entry | self.kept[_key(name, entry)] | {"name": name, "atlas": shared, "on": None}
+            for name, entry in own.items()
+        ]
+
+    def _alone(self, surface: Surface, minima: list[dict[str, Any]]) -> dict[str, Any]:
+        own = atlas(surface, self.fit.directions, minima[0]["at"])
+        return {"atlas": own, "values": maps(own, [surface])[0], "minima": minima}
+
+    def _placed(self, name: str, entry: dict[str, Any]) -> dict[str, Any] | None:
+        """None if its data were in a file or in memory, and what was drawn of them is lost."""
+        fit, key, surface = self.fit, _key(name, entry), self.placed.get(_key(name, entry))
+        if key not in self.kept:
+            if surface is None and not placing.names_a_part(fit, entry["on"]):
+                return None
+            surface = surface or surface_of(
+                fit, self._tree(entry["formula"]), placing.on_part(fit, entry["on"])
+            )
+            minima = entry.get("minima") or describe_minima(fit.context, minima_of(surface, fit.directions))
+            self.kept[key] = self._alone(surface, minima)
+        return entry | self.kept[key] | {"name": name}
+
+    def landscapes(self, results: dict[str, Any]) -> list[dict[str, Any]]:
+        """Each regularizer's entry of the results, with its `name`, its `atlas` and its `values` on that."""
+        context, entries = self.fit.context, results["regularizers"]
+        placed = dict([item for item in entries.items() if "on" in item[1]][-MOST_PLACED:])
+        if any(parameter.per == "window" for parameter in context.system.parameters):
+            on = "window:1" if context.spec.windows else context.data.labels[chosen_series(self.fit, 1)[0]]
+            belief = results["run"]["estimate_with"]
+            placed = {f"{belief} on {on}": {"formula": entries[belief]["formula"], "on": on}} | placed
+        others = [found for name, entry in placed.items() if (found := self._placed(name, entry))]
+        return self._own(results) + others

@@ -1,0 +1,44 @@
+"""The theory and the correction at a few of a trace's points."""
+
+from __future__ import annotations
+
+import math
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from greyscape.model.parts import Model
+from greyscape.model.terms import Trace, over_parameters, pointwise
+
+POINTS, BATCH = 400, 32
+"""Off a grid every call is padded to these sizes, so that all the exhibits need one program."""
+
+
+def taken(trace: Trace, index: Int[np.ndarray, " points"]) -> Trace:
+    points, unit = jax.tree.map(lambda array: np.asarray(array)[index], (trace.points, trace.unit))
+    return trace._replace(points=points, unit=unit)
+
+
+def terms(
+    model: Model, trace: Trace, moves: Float[np.ndarray, "moves parameters"]
+) -> Float[np.ndarray, "moves 2 points targets *grid"]:
+    """f_T and f_D, for each move of the trace's parameters."""
+    count, batch = len(trace.unit), BATCH
+    if not model.equations.grid:
+        trace = taken(trace, np.arange(max(POINTS, count)) % count)
+    elif count > 1 or len(moves) == 1:
+        batch = 1
+    padded = np.resize(moves, (math.ceil(len(moves) / batch), batch, moves.shape[1]))
+    parts = [over_parameters(model, pointwise, trace, part)[:, :, :count] for part in padded]
+    return np.concatenate(parts)[: len(moves)]
+
+
+def variables(model: Model, trace: Trace) -> dict[str, Float[np.ndarray, "points *grid"]]:
+    """The time, and each state and input."""
+    points, eq = trace.points, model.equations
+    columns = np.moveaxis(np.concatenate([points.states, points.inputs], axis=1), 1, 0)
+    times = np.asarray(points.t).reshape(-1, *[1] * (columns.ndim - 2))
+    return dict(zip(eq.states + eq.inputs, columns, strict=True)) | {
+        "t": np.broadcast_to(times, columns.shape[1:])
+    }

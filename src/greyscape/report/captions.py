@@ -1,0 +1,109 @@
+"""What the page says about each figure: how to read it, and what was left out of it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from greyscape.report import rounding, wording
+from greyscape.report.wording import Results
+from greyscape.study.errors import listed
+
+
+def headline(results: Results) -> str:
+    counts: dict[str, list[str]] = {}
+    for family in wording.families(results["parameters"]):
+        counts.setdefault(next(iter(family.verdicts))[0], []).append(family.name)
+    usable, total = counts.get("stable", []), sum(map(len, counts.values()))
+    if total == 1:
+        verdict, (name,) = next(iter(counts.items()))
+        return f"{name} is stable." if usable else f"{name} cannot be trusted yet: {_reason(verdict)}."
+    if len(usable) == total:
+        return "Both parameters are stable." if total == 2 else f"All {total} parameters are stable."
+    if not usable:
+        return (
+            f"{'Neither parameter' if total == 2 else f'None of the {total} parameters'} can be trusted yet."
+        )
+    return f"{len(usable)} of the {total} parameters {'is' if len(usable) == 1 else 'are'} stable: {listed(usable, 6)}."
+
+
+def _reason(verdict: str) -> str:
+    return {
+        "unreliable": "the fit failed a check",
+        "not_identifiable": "even the theory alone cannot tell it",
+        "at_bound": "it is at the edge of its range",
+        "depends_on_missing": "it depends on what is missing",
+        "too_little_data": "there is too little data",
+    }[verdict]
+
+
+def belief(found: dict[str, Any]) -> str:
+    meaning = wording.BELIEFS.get(found["formula"])
+    text = f"Low where {meaning}." if meaning else f"Low where {found['formula']} is small."
+    text += f" Drawn on {found['on']} alone." * bool(found["on"])
+    valley = not found["minima"][0]["isolated"]
+    return text + " Its lowest points form a valley, so it gives no single answer." * valley
+
+
+def sheet(results: Results, atlas: dict[str, Any], own: dict[str, Any]) -> str:
+    names = " and ".join(own["names"])
+    text = {
+        "belief": f"The network makes up for any {names}, so the data cannot choose. The belief does: its "
+        "estimate is at the lowest point.",
+        "data": f"The data decide {names}, and no belief does. Read the error: a low place in the landscape "
+        "is no estimate.",
+        "both": f"The network makes up for only some changes of {names}. The belief chooses only among those "
+        "that fit equally well, so the landscape's lowest place may be no estimate.",
+    }[own["decides"]]
+    if results["run"]["adapt"] == "none":
+        text = (
+            "This is a classical fit: its estimate is where training ended. The landscape only holds the "
+            "hybrid fixed and moves the theory's share of it."
+        )
+    others = [
+        f"{key} = {rounding.plain(value)}" for key, value in atlas["at"].items() if key not in own["names"]
+    ]
+    if others:
+        text += f" This slice holds {listed(others, 6)}. A minimum that is marked may lie off it."
+    return text
+
+
+def slices(atlas: dict[str, Any]) -> str:
+    drawn, total = len(atlas["sheets"]), atlas["slices"]
+    if drawn == total:
+        return ""
+    return (
+        f"{drawn} of the {total} pairs {'is' if drawn == 1 else 'are'} drawn, which bounds time and size. "
+        'In Python, fit.landscape().plot("a", "b") draws any pair.'
+    )
+
+
+def split(found: dict[str, Any]) -> str:
+    where = f" of series {found['series']}" * bool(found["series"])
+    when = f", at t = {found['time']:g}" if "time" in found else ""
+    return f"At the fitted points{where}{when}."
+
+
+def curves(results: Results, found: dict[str, Any]) -> str:
+    parts = []
+    if results["validation_kind"] == "reconstruction":
+        parts.append("The hybrid's encoder saw these measurements, so its curves are reconstructions.")
+    if results["data"]["validation_rows"]:
+        parts.append(
+            "The validation errors come from fits that had not seen the held-out rows. These curves are of the "
+            "final fits, which have."
+        )
+    for model, rows in found["restarts"].items():
+        parts.append(
+            f"The {wording.MODELS[model]} starts afresh about every {rows:,} rows, as it did in the fit."
+        )
+    if len(found["series"]) < found["of"]:
+        parts.append(f"{len(found['series'])} of the {found['of']:,} series are shown.")
+    drawn, total = found["rows"]
+    return " ".join(parts + [f"{drawn:,} of their {total:,} rows are drawn."] * (drawn < total))
+
+
+def frames(found: dict[str, Any]) -> str:
+    series = f"Series {found['series']}" if found["series"] else "The series"
+    held = ", which the validation held out," * found["held"]
+    plane = " This is the middle plane of the grid." * (found["dimensions"] == 3)
+    return f"{series}{held} as each final fit simulates it from its first frame.{plane}"

@@ -1,0 +1,75 @@
+"""The correction against a variable, and the data against both models."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from greyscape.analysis.exhibits.lists import compact
+from greyscape.report.figures import style
+from greyscape.report.figures.style import Figure
+
+_MODELS = {"theory": ("theory alone", style.THEORY, "dash"), "hybrid": ("hybrid", style.HYBRID, "solid")}
+
+
+def correction(panel: dict[str, Any]) -> Figure:
+    knots, faint = panel["knots"], {"color": "rgba(102,114,127,0.35)", "size": 4}
+    data = [style.dots("at the data", panel["x"], panel["y"], faint, hoverinfo="skip")]
+    if band := panel["band"]:
+        outline = knots + knots[::-1], band[0] + band[1][::-1]
+        data.append(
+            style.line("band", *outline, style.BAND, 0, fill="toself", fillcolor=style.BAND, hoverinfo="skip")
+        )
+    data.append(style.line("correction", knots, panel["curve"], style.CORRECTION, 2.5))
+    for dash, (formula, values) in zip(style.DASHES, panel["formulas"].items(), strict=False):
+        data.append(style.line(formula, knots, values, style.INK, 1.5, dash, hoverlabel={"namelength": -1}))
+    across, up = panel["titles"]
+    yaxis = style.axis(f"correction to {up}", zeroline=True, zerolinecolor="#c3cad2")
+    return style.figure(data, 260, xaxis=style.axis(across), yaxis=yaxis)
+
+
+def _within_reach(measured: np.ndarray, models: list[np.ndarray]) -> dict[str, Any]:
+    """A range that a model which blew up cannot flatten the data in."""
+    known, drawn = (array[np.isfinite(array)] for array in (measured, np.concatenate(models)))
+    if not (len(known) and len(drawn) and (spread := np.ptp(known))):
+        return {}
+    low, high = known.min() - spread, known.max() + spread
+    if low <= drawn.min() and drawn.max() <= high:
+        return {}
+    ends = max(low, min(drawn.min(), known.min())), min(high, max(drawn.max(), known.max()))
+    return {"range": [float(ends[0] - spread / 20), float(ends[1] + spread / 20)]}
+
+
+def data_and_fits(found: dict[str, Any], series: dict[str, Any], name: str) -> Figure:
+    """With the residuals below. With no one variable to follow, against the measurement itself."""
+    own, held = series["names"][name], np.array(series["held"], bool)
+    measured, x, title = np.array(own["data"], float), series["x"] or own["data"], found["titles"][name]
+    size = 6 if len(x) <= 150 else 3.5
+    markers = {
+        "data": (~held, {"color": style.INK, "size": size}),
+        "held out": (held, {"color": style.INK, "size": size + 1, "symbol": "circle-open"}),
+    }
+    data = [
+        style.dots(label, *(np.array(v, object)[rows].tolist() for v in (x, own["data"])), marker)
+        for label, (rows, marker) in markers.items()
+        if rows.any()
+    ]
+    models = {key: np.array(own[key], float) for key in _MODELS}
+    for key, (label, colour, dash) in _MODELS.items():
+        marker = {"color": colour, "size": size - 1, "symbol": "diamond" if key == "theory" else "circle"}
+        data.append(
+            style.line(label, x, own[key], colour, 2, dash)
+            if series["x"]
+            else style.dots(label, x, own[key], marker)
+        )
+        below = {"yaxis": "y2", "showlegend": False}
+        data.append(style.dots(f"data − {label}", x, compact(measured - models[key], 3), marker, **below))
+    residuals = style.axis("residual", domain=[0, 0.26], zeroline=True, zerolinecolor=style.GREY, nticks=4)
+    return style.figure(
+        data,
+        340,
+        xaxis=style.axis(found["x_title"] or f"measured {title}", anchor="y2"),
+        yaxis=style.axis(title, domain=[0.32, 1], **_within_reach(measured, list(models.values()))),
+        yaxis2=residuals,
+    )

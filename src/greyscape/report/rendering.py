@@ -1,0 +1,32 @@
+"""Filling in the templates. Whatever is put into one is escaped."""
+
+from __future__ import annotations
+
+import functools
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from greyscape.report import captions, rounding, wording
+
+
+def _asset(path: str, package: str = "greyscape.report") -> str:
+    return files(package).joinpath(path).read_text("utf-8")
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("greyscape.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(asset=_asset, captions=captions, rounding=rounding, wording=wording)
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
