@@ -58,7 +58,7 @@ def test_the_files_hold_the_table_and_keep_labels_as_text(local):
     pd.testing.assert_frame_equal(written[["parameter", "estimate"]], table[["parameter", "estimate"]])
     page = (folder / "out/sweep.html").read_text("utf-8")
     assert "&lt;img src=x" in page.replace(r"\u0026", "&")
-    assert "<img src=x" not in page.replace(r"\u003c", "<")
+    assert "<img src=x" not in page
 
 
 def jobs_reused(study, seeds, vary, out):

@@ -60,11 +60,10 @@ class Prediction:
     @cached_property
     @computing()
     def table(self) -> pd.DataFrame:
-        """A row for each row of the data, or each cell of a field. docs/predicting.md lists the columns."""
-        context = self._predicted.context
-        data, cells = context.data, math.prod(context.data.grid)
-        rows = np.flatnonzero(data.source >= 0)
-        rows = rows if context.dynamic else rows[np.argsort(data.source[rows], kind="stable")]
+        """The data's rows in their order; of a field, each cell. docs/predicting.md lists the columns."""
+        data = self._predicted.context.data
+        rows, cells = np.flatnonzero(data.source >= 0), math.prod(data.grid)
+        rows = rows[np.argsort(data.source[rows], kind="stable")]
 
         def spread(columns: Columns) -> Columns:
             return {self._ours(key): column[rows].repeat(cells) for key, column in columns.items()}

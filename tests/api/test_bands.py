@@ -1,0 +1,53 @@
+"""Bands hold about nine in ten new measurements, averaged over fits to fresh noise."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import greyscape as gs
+from tests.store import kinds
+
+
+def covered(fit, data, name, using):
+    table = fit.predict(data, using).table
+    inside = (table[f"{name}_low"] <= data[name]) & (data[name] <= table[f"{name}_high"])
+    return inside[~table.warmup].to_numpy()
+
+
+def measured(noise, seed, rows):
+    rng = np.random.default_rng(seed)
+    x, white = rng.uniform(0.2, 2, rows), rng.normal(size=rows)
+    y = {
+        "level": 2 * x + 0.1 * white,
+        "log": 2 * x * np.exp(0.3 * white),
+        "known": 2 * x + 0.1 * x**2 * white,
+    }
+    return pd.DataFrame({"x": x, "y": y[noise], "sd": 0.1 * x**2})
+
+
+@pytest.mark.parametrize(
+    ("noise", "keys"), [("level", {}), ("log", {"y": "log"}), ("known", {"y": {"sd": "sd"}})]
+)
+def test_each_kind_of_noise(noise, keys):
+    fits = [gs.fit(kinds.study("regression", data=measured(noise, s, 40), noise=keys)) for s in range(8)]
+    new = measured(noise, 99, 2000)
+    for using in ("theory", "hybrid"):
+        inside = np.mean([covered(fit, new, "y", using) for fit in fits], axis=0)
+        for half in (new.x < 1, new.x >= 1):
+            assert 0.85 < inside[half].mean() < 0.95
+    blind = fits[0].predict(new[["x"]], "theory").table
+    assert ((blind.y_low < blind.y) & (blind.y < blind.y_high) & (blind.y_high < blind.y + 5)).all()
+
+
+def test_hidden_starts_estimated_from_noisy_rows():
+    new = kinds.springs(99, runs=60)
+    inside = [
+        covered(gs.fit(kinds.study("ode", data=kinds.springs(s))), new, "x", "hybrid") for s in range(4)
+    ]
+    assert 0.85 < np.mean(inside) < 0.96
+
+
+def test_an_unseen_group_may_be_like_any_that_was_seen():
+    fit = gs.fit(kinds.study("ode"))
+    new = kinds.springs(99, stiffness=[("new", 2.2), ("other", 3.8)])
+    assert covered(fit, new, "x", "hybrid").mean() > 0.85
