@@ -165,6 +165,8 @@ class Adaptation:
             if not self.shifted.any() or self.model.cancels is not None and size > 4000
             else int(np.clip(2 ** int(math.log2(1e5 / size + 1)), 1, 256))
         )
+        # Nets that do not see θ run once a batch, so a whole grid on large data takes wider ones.
+        batch = max(batch, 16) if self.model.cancels is None and len(moves) >= 64 and size < 3e5 else batch
         padded = np.resize(moves, (math.ceil(len(moves) / batch), batch, moves.shape[1]))
         return np.concatenate([over_parameters(self.model, function, trace, part) for part in padded])[
             : len(moves)
