@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from greyscape.cli.commands import app
 from greyscape.study.errors import StudyError
 from greyscape.sweep import sweep
 
@@ -135,3 +136,12 @@ def test_dask_gives_the_local_results_without_the_files_or_one_of_its_workers(lo
         doomed.kill()
         assert not table.done()
         pd.testing.assert_frame_equal(table.result(timeout=300), local[0], rtol=1e-9)
+
+
+def test_the_command_reuses_its_own_folder(local, tmp_path, capsys):
+    out = shutil.copytree(local[1] / "out", tmp_path / "out")
+    before = (out / "sweep.csv").read_text()
+    arguments = ["sweep", str(write_study(tmp_path)[0]), "--seeds=2", "--vary=analysis.level=0.5,0.99"]
+    app([*arguments, f"--out={out}"], standalone_mode=False)
+    assert "4 of 4" in capsys.readouterr().err
+    assert (out / "sweep.csv").read_text() == before

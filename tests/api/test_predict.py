@@ -81,6 +81,33 @@ def test_an_unseen_group_takes_the_common_value_unless_one_is_set():
         assert fit.predict(data, "theory", at).table.x.to_numpy() == pytest.approx(truth, abs=5e-3)
 
 
+def test_a_series_with_no_label_is_not_taken_for_one_of_the_fit():
+    data = pd.concat([kinds.line(rows=20).assign(run=run, y=lambda d, run=run: run * d.y) for run in (1, 2)])
+    keys = {"parameters": {"a": {"range": (0, 6), "per": "series"}}, "series": "run"}
+    fit = gs.fit(kinds.study("regression", data=data, **keys))
+    values = theory_values(fit)
+    unlabelled, labelled = (fit.predict({"x": [0.5]} | run, "theory") for run in ({}, {"run": [1]}))
+    assert (unlabelled.table.y[0], labelled.table.y[0]) == pytest.approx((values.mean() / 2, values[0] / 2))
+    assert "same label" in labelled.notes[-1]
+
+
+def test_a_later_start_than_the_fit_s_is_pointed_out():
+    data = kinds.cooling()
+    assert not any("data.start" in note for note in saved("encoder").predict(data[data.t > 0]).notes)
+    data = data[data.run == 0]
+    keys = {
+        "data": data,
+        "windows": None,
+        "fit": None,
+        "initial": {"x": data.x[0]},
+        "parameters": {"k": (0.5, 2)},
+    }
+    fit = gs.fit(kinds.study("encoder", **keys))
+    assert "data.start=0" in " ".join(fit.predict({"t": [1, 2]}).notes)
+    later = fit.predict({"t": [1, 2]}, "theory", overrides=["data.start=0"]).table
+    assert later.x.to_numpy() == pytest.approx(data.x[0] * np.exp(-theory_values(fit) * [1, 2]), rel=1e-3)
+
+
 def tank(k, times, doses, inflow, start=0.0):
     """dx/dt = -k*x + u, with u held and each dose added after its row."""
     x = [start]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import ArrayLike, Bool, Float
 
 from greyscape.analysis.bands import Band
 from greyscape.analysis.choosing import chosen, part
@@ -97,15 +97,15 @@ class Predicted:
             run = refined(self.fitted, context, to_predict(context, windows=True), self.warmup)
         else:
             run = self.run
-        return run.forecast.errors(run.trajectory.predicted)
+        return run.forecast.errors(np.asarray(run.trajectory.predicted))
 
     @property
     def rmse(self) -> dict[str, float | None]:
         return rmse(self.context, *self.errors)
 
 
-def _by_row(run: Refined, array: np.ndarray) -> np.ndarray:
-    return run.forecast.fitted.problem.layout.by_row(array)
+def _by_row(run: Refined, array: ArrayLike) -> np.ndarray:
+    return run.forecast.fitted.problem.layout.by_row(np.asarray(array))
 
 
 def _check_warmup(ahead: Forecast) -> None:

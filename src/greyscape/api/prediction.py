@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from greyscape.analysis.bands import unseen_groups
+from greyscape.analysis.caveats import notes_on
 from greyscape.analysis.prediction import Predicted
-from greyscape.analysis.quantities import entry_names
 from greyscape.api.numerics import computing
 from greyscape.report.tables import csv_text
 from greyscape.store import ownership
 from greyscape.store.files import write_atomically
-from greyscape.study.errors import StudyError, listed
+from greyscape.study.errors import StudyError
 
 Columns = dict[str, Any]
 
@@ -134,27 +133,7 @@ class Prediction:
     @computing()
     def notes(self) -> list[str]:
         """What reading the data did, and where the prediction should not be trusted."""
-        predicted, context = self._predicted, self._predicted.context
-        rows, notes = context.data.source >= 0, list(context.data.notes)
-        if (unseen := unseen_groups(predicted.fit.context, context)).any():
-            names = np.array(entry_names(context))[unseen]
-            notes.append(
-                f"The fit has not seen these groups, so they take the common value: {listed(names, 6)}."
-            )
-        if predicted.at and self.using == "hybrid" and predicted.fit.adapt != "none":
-            notes.append(
-                "The hybrid's correction makes up for a parameter that is set, as far as it can. To see what "
-                "the parameter itself does, predict with the theory."
-            )
-        failed = np.isnan(predicted.values).reshape(len(rows), -1).any(axis=1)
-        for flags, what in (
-            (failed, "have no prediction: the model blew up or is undefined there, or no window holds them"),
-            (predicted.run.unsettled & ~failed, "are not accurate: the finest solver still moved them"),
-            (predicted.outside & ~failed, "lie outside the states and inputs seen in the fit"),
-        ):
-            if count := np.sum(flags & rows):
-                notes.append(f"{count:,} of {rows.sum():,} rows {what}.")
-        return notes
+        return notes_on(self._predicted)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """`table` as .csv, or `arrays` as .npz. It replaces an earlier prediction, and no other file."""

@@ -84,6 +84,8 @@ def _load_new(study: Study, fitted: Study, system: System, edits: dict[str, Any]
         source = Tables(source.tables, study, source.by_file)
     rows = source.rows(relinker.columns(source), training=False)
     rows.notes += notes
+    if fitted.spec.data.series and not study.spec.data.series and list(rows.labels) == ["1"]:
+        rows.labels = ("new",)  # As "1", it would be taken for the fit's series of that label.
     dataset = arrange(rows, study, system, training=False)
     check_usable(dataset, rows, study, system)
     return _hashed(dataset)

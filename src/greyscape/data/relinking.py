@@ -9,7 +9,7 @@ from greyscape.data.fields import Fields
 from greyscape.data.matching import needs_time
 from greyscape.data.table import Column, LayoutError, absent, folded
 from greyscape.data.tabular import Tables
-from greyscape.study.errors import StudyError, listed
+from greyscape.study.errors import StudyError, listed, quoted
 from greyscape.study.initial import initial_columns
 from greyscape.study.study import Study
 from greyscape.study.system import System
@@ -41,6 +41,11 @@ class Relinker:
             keys["long"] = None
         notes = [
             f"There is no column of jumps for `{s}`, so it has none." for s in data.jumps if s not in jumps
+        ]
+        notes += [
+            f"There is no column {quoted(column)}, so it tells no series apart."
+            for column in data.series
+            if column not in series
         ]
         return self.study.replace(keys), notes
 

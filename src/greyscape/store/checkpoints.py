@@ -72,7 +72,11 @@ class Checkpoints(Monitor):
             self._put(name, [np.asarray(leaf) for leaf in jax.tree.leaves(arrays)])
 
     def recall(self, name: str, default: Tree) -> Tree:
-        return jax.tree.structure(default).unflatten(self._kept[name]) if name in self._kept else default
+        return (
+            jax.tree.unflatten(jax.tree.structure(default), self._kept[name])
+            if name in self._kept
+            else default
+        )
 
     @property
     def _due(self) -> bool:

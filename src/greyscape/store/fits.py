@@ -36,7 +36,8 @@ def load(path: Path, given: Study | None = None) -> tuple[Fit, Study]:
     tree = archive.read(path)
     try:
         study = study_from_tree(tree["study"], path, given)
-        data = _with_tuples(tree["data"]) | {"groups": _with_tuples(tree["data"]["groups"])}
+        data = _with_tuples(tree["data"])
+        data["groups"] = _with_tuples(data["groups"])
         context = Context(study.spec, link(study, dict(tree["study"]["links"])), Dataset(**data))
         parts = {key: part_from_tree(part, context, study.network) for key, part in tree["parts"].items()}
         fit = Fit(context, parts=parts, **_with_tuples(tree["fit"]))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from greyscape.study.errors import StudyError, listed, quoted
-from greyscape.study.expressions import Expr, name
+from greyscape.study.expressions import Expr, name, number
 from greyscape.study.formulas import NAME, RESERVED
 from greyscape.study.statements import Statements
 
@@ -48,10 +48,13 @@ class Callables:
     inputs: tuple[str, ...]
     combine: Callable[..., Any] | None
 
-    def statements(self, parameters: tuple[str, ...], origin: str) -> Statements:
+    def statements(self, parameters: tuple[str, ...], origin: str, *, timed: bool) -> Statements:
+        """In a regression with no time, `t` is 0, so that a bare net sees all that the theory does."""
         self._check(parameters, origin)
         targets, x = (*self.states, *self.outputs), (*self.states, *self.inputs, "t")
-        operands = tuple(name(key) for key in (*x, *parameters))
+        operands = tuple(
+            number(0) if key == "t" and not (timed or self.states) else name(key) for key in (*x, *parameters)
+        )
         formulas = {
             key: Expr("call", operands, Component("theory", self.theory, (x, parameters), key))
             for key in targets

@@ -126,7 +126,9 @@ def _least(study: Study, formula: Expr) -> float:
     parameters = study.spec.parameters
     formula = substitute(formula, study.statements.derived(parameters))
     names = sorted(formula.names())
-    axes = [np.linspace(*p.range, 3) if p.range else [p.value] for p in map(parameters.__getitem__, names)]
+    axes = [
+        [*p.range, sum(p.range) / 2] if p.range else [p.value] for p in map(parameters.__getitem__, names)
+    ]
     points = np.array(list(itertools.islice(itertools.product(*axes), 10_000)))
     with np.errstate(all="ignore"):
         return float(

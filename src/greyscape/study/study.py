@@ -102,7 +102,8 @@ class Study:
         elif self.spec.equations:
             raise StudyError(f"{self.origin}: `equations` and `theory` both give the theory. Keep one.")
         else:
-            self.statements = self.callables.statements(parameters, self.origin)
+            timed = bool(self.spec.data.time or self.spec.data.step)
+            self.statements = self.callables.statements(parameters, self.origin, timed=timed)
 
     def __repr__(self) -> str:
         return f"Study({self.spec.title or self.origin!r}, parameters={list(self.spec.parameters)})"
