@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from greyscape.report import rounding, wording
@@ -14,6 +15,11 @@ def headline(results: Results) -> str:
     for family in wording.families(results["parameters"]):
         counts.setdefault(next(iter(family.verdicts))[0], []).append(family.name)
     usable, total = counts.get("stable", []), sum(map(len, counts.values()))
+    stable = sum(entry["verdict"] == "stable" for entry in results["parameters"].values())
+    if stable and not usable:
+        return (
+            f"{stable:,} of the {len(results['parameters']):,} estimates, by series or group, can be trusted."
+        )
     if total == 1:
         verdict, (name,) = next(iter(counts.items()))
         return f"{name} is stable." if usable else f"{name} cannot be trusted yet: {_reason(verdict)}."
@@ -23,7 +29,8 @@ def headline(results: Results) -> str:
         return (
             f"{'Neither parameter' if total == 2 else f'None of the {total} parameters'} can be trusted yet."
         )
-    return f"{len(usable)} of the {total} parameters {'is' if len(usable) == 1 else 'are'} stable: {listed(usable, 6)}."
+    verb = "are" if usable[1:] else "is"
+    return f"{len(usable)} of the {total} parameters {verb} stable: {listed(usable, 6)}."
 
 
 def _reason(verdict: str) -> str:
@@ -34,6 +41,25 @@ def _reason(verdict: str) -> str:
         "depends_on_missing": "it depends on what is missing",
         "too_little_data": "there is too little data",
     }[verdict]
+
+
+def chosen_belief(results: Results) -> str:
+    name = results["run"]["estimate_with"]
+    if {entry["decided_by"] for entry in results["parameters"].values()} <= {"data", "penalty"}:
+        return ""
+    formula = results["regularizers"][name]["formula"]
+    return f"This study's is `{name}`: {wording.BELIEFS.get(formula, f'that `{formula}` is small')}."
+
+
+def dissent(entry: dict[str, Any]) -> str:
+    """Of the beliefs whose estimates lie outside the allowed range."""
+    low, high = entry["allowed"] or (-math.inf, math.inf)
+    others = {key: own["estimate"] for key, own in entry["by_regularizer"].items()}
+    outside = [f"`{key}`" for key, value in others.items() if value is not None and not low <= value <= high]
+    verb = "miss" if outside[1:] else "misses"
+    return f"{' and '.join(outside) if len(outside) < 3 else listed(outside, 4)} {verb} this range." * bool(
+        outside
+    )
 
 
 def belief(found: dict[str, Any]) -> str:
@@ -49,11 +75,17 @@ def sheet(results: Results, atlas: dict[str, Any], own: dict[str, Any]) -> str:
     text = {
         "belief": f"The network makes up for any {names}, so the data cannot choose. The belief does: its "
         "estimate is at the lowest point.",
+        "belief nearby": f"The network makes up for moderate changes of {names}, so among those the data "
+        "cannot choose. The belief does.",
         "data": f"The data decide {names}, and no belief does. Read the error: a low place in the landscape "
         "is no estimate.",
         "both": f"The network makes up for only some changes of {names}. The belief chooses only among those "
         "that fit equally well, so the landscape's lowest place may be no estimate.",
     }[own["decides"]]
+    if own["worse"]:
+        text += (
+            " Far from the estimate the network had only a little refitting, so the error may be overstated."
+        )
     if results["run"]["adapt"] == "none":
         text = (
             "This is a classical fit: its estimate is where training ended. The landscape only holds the "
@@ -89,8 +121,8 @@ def curves(results: Results, found: dict[str, Any]) -> str:
         parts.append("The hybrid's encoder saw these measurements, so its curves are reconstructions.")
     if results["data"]["validation_rows"]:
         parts.append(
-            "The validation errors come from fits that had not seen the held-out rows. These curves are of the "
-            "final fits, which have."
+            "The validation errors come from fits that had not seen the held-out rows. These curves are "
+            "of the final fits, which have, and which forecasts use."
         )
     for model, rows in found["restarts"].items():
         parts.append(

@@ -21,7 +21,7 @@ def _nested(value: Any) -> bool:
 
 
 def pack(tree: dict[str, Any]) -> str:
-    """JSON in which a list or dict that occurs several times is written once, and `{"$": k}` stands for it."""
+    """JSON in which a list or dict that recurs is written once, and `{"$": k}` stands for it."""
     uses: Counter[int] = Counter()
     places: dict[int, int] = {}
     shared: list[Any] = []

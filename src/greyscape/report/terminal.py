@@ -41,16 +41,21 @@ def _text(blocks: Iterable[list[str]]) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
+def _linked(columns: dict[str, str | None]) -> str:
+    if len(columns) > 2 and all(name == column for name, column in columns.items()):
+        return f"{', '.join(columns)} (the columns of these names)"
+    return ", ".join(name + f' (column "{column}")' * bool(column) for name, column in columns.items())
+
+
 def _model(results: Results) -> list[list[str]]:
-    roles: dict[str, list[str]] = {}
+    columns: dict[str, dict[str, str | None]] = {}
     for entry in results.get("names", []):
-        column = entry["column"]
-        roles.setdefault(entry["role"], []).append(entry["name"] + f' (column "{column}")' * bool(column))
+        columns.setdefault(entry["role"], {})[entry["name"]] = entry["column"]
+    roles = [f"{role}: {_linked(own)}" for role, own in columns.items()]
     return [
         _wrap(results["title"] or "Study") + _wrap(wording.size(results)),
         ["Equations as fitted", *(line for text in results["equations"] for line in _wrap(text, 2, 4))],
-        ["Names", *(line for role, own in roles.items() for line in _wrap(f"{role}: {', '.join(own)}", 2, 4))]
-        * bool(roles),
+        ["Names", *(line for text in roles for line in _wrap(text, 2, 4))] * bool(roles),
     ]
 
 
@@ -82,8 +87,11 @@ def _parameters(results: Results) -> list[str]:
             notes.append(f"{family.name} by window: median {median}, and 90% are from {low} to {high}")
     rows += [_row(name, entry) for name, entry in results["derived"].items()]
     if any(len(family.entries) > MOST_ENTRIES for family in wording.families(results["parameters"])):
-        notes.append("Each value, with its interval, is in the table of parameters.")
-    deciders = {entry["decided_by"] for entry in results["parameters"].values()} - {"data", "penalty"}
+        notes.append("Each value, with its interval, is in the table of parameters (parameters.csv).")
+    deciders = {e["decided_by"] for e in results["parameters"].values() if e["interval"]} - {
+        "data",
+        "penalty",
+    }
     key = []
     if deciders and rows[1:]:
         key = _wrap(
@@ -155,9 +163,7 @@ def _explored(results: Results, entry: dict[str, Any]) -> list[list[str]]:
     return [
         _table(rows, 12),
         lines * (len(minima) > 1 or not minima[0]["isolated"]),
-        _wrap(
-            f"This is exploration {count} of these data. Choosing among many by their answers biases the answer."
-        ),
+        _wrap(f"This is exploration {count} of these data. Trying beliefs until one pleases reuses them."),
     ]
 
 

@@ -101,7 +101,7 @@ def missing(results: Results) -> tuple[str, str]:
     found, test = results["missing"], results["missing"]["restriction"]
     if test and test["contradicted"]:
         return "Yes", (
-            f"Something is missing that the nets, as written, cannot supply ({rounding.p_value(test['p_value'])})."
+            f"The nets, as written, cannot supply all of it ({rounding.p_value(test['p_value'])})."
         )
     p = rounding.p_value(found["p_value"])
     if not found["detected"]:

@@ -19,6 +19,8 @@ from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.context import Context
 
 MOST_SLICES, MOST_NODES, MOST_SPLITS = 45, 25_000, 4000
+MOST_REFITS = 15
+"""Along one axis. On small data a refit costs more in overhead than in operations."""
 WORSE = 1.25
 """Where the error is this many times the estimate's, the data speak against the parameters."""
 
@@ -52,6 +54,11 @@ def _place(adaptation: Adaptation, values: dict[str, float]) -> Float[np.ndarray
     return np.where(np.abs(unit - adaptation.centre) < 1e-9, adaptation.centre, unit)
 
 
+def _pace(adaptation: Adaptation) -> int:
+    """The operations of nets that see θ are products of matrices, which run this much faster than others."""
+    return 1 if adaptation.model.cancels is None else 8
+
+
 def affordable(surface: Surface, directions: np.ndarray, most: int = MOST_SLICES) -> list[tuple[int, ...]]:
     """The slices to draw. Each parameter is in one before any is in two, and absorbed ones come first."""
     adaptation, absorbed = surface.adaptation, np.sum(directions**2, axis=1)
@@ -61,7 +68,7 @@ def affordable(surface: Surface, directions: np.ndarray, most: int = MOST_SLICES
         which = min(left, key=lambda pair: np.sum((seen - 0.4 * absorbed)[list(pair)]))
         side, slow = COARSEST[len(which)], int(np.sum(~adaptation.shifted[list(which)]))
         spent += bool(slow) * side**slow * adaptation.refit_work
-        spent += side ** len(which) * (surface.cost + simulated)
+        spent += side ** len(which) * (surface.cost / _pace(adaptation) + simulated)
         if chosen and spent > BUDGET:
             break
         left.remove(which)
@@ -88,10 +95,16 @@ def sheet(
         coarse = Slice(grid.through, grid.which, (2,) * len(which))
         loss = np.full(coarse.shape, own_loss)
     else:
-        coarse, loss = grid.loss(adaptation, budget)
+        coarse, loss = grid.loss(adaptation, budget / 100)  # The count leaves out a deep net's hidden layers.
     shares = np.sum(directions[which] ** 2, axis=1)
     decides = "belief" if (shares > 0.98).all() else "data" if (shares < 0.02).all() else "both"
-    worse = ~(loss <= WORSE**2 * own_loss) & (decides != "belief") & bool(np.isfinite(own_loss))
+    worse = ~(loss <= WORSE**2 * own_loss) & bool(np.isfinite(own_loss))
+    if decides == "belief":
+        # Along a shifted parameter, what unevenness the loss has comes from training.
+        worse &= not adaptation.shifted[which].all()
+        decides = "belief nearby" if worse.any() else decides
+    nearest = [np.abs(a[:, None] - b).argmin(axis=1) for a, b in zip(grid.axes, coarse.axes, strict=True)]
+    worse = worse[np.ix_(*nearest)]
     return {
         "which": which,
         "names": [context.system.parameters[k].name for k in which],
@@ -99,11 +112,8 @@ def sheet(
         "log": context.setting.log[which].tolist(),
         "axes": _axes(context, grid),
         "decides": decides,
-        "error": {
-            "axes": _axes(context, coarse),
-            "values": compact(_percent(loss).T, 4),
-            "worse": np.where(worse.T, np.array(1, object), np.array(None)).tolist(),
-        },
+        "worse": np.where(worse.T, np.array(1, object), np.array(None)).tolist() if worse.any() else None,
+        "error": {"axes": _axes(context, coarse), "values": compact(_percent(loss).T, 4)},
     }
 
 
@@ -127,7 +137,8 @@ def atlas(surface: Surface, directions: np.ndarray, at: dict[str, float]) -> dic
     own_loss = loss_at(adaptation, through)
     sheets, units = [], [through[None]]
     for which in chosen:
-        shape = np.minimum(Slice.of(surface, through, which, budget).shape, side).tolist()
+        most = np.where(adaptation.shifted[list(which)], side, min(side, MOST_REFITS))
+        shape = np.minimum(Slice.of(surface, through, which, budget * _pace(adaptation)).shape, most).tolist()
         grid = anchored(adaptation, Slice(through, which, tuple(shape)))
         picks = [evenly(np.arange(size), max(picked, 5)) for size in shape]
         own = {"picks": [pick.tolist() for pick in picks], "first_split": sum(map(len, units))}

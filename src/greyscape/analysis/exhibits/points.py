@@ -12,7 +12,7 @@ from greyscape.model.parts import Model
 from greyscape.model.terms import Trace, over_parameters, pointwise
 
 POINTS, BATCH = 400, 32
-"""Off a grid every call is padded to these sizes, so that all the exhibits need one program."""
+"""Where points are cheap, each call is padded to these sizes, so that the exhibits share a program."""
 
 
 def taken(trace: Trace, index: Int[np.ndarray, " points"]) -> Trace:
@@ -25,9 +25,9 @@ def terms(
 ) -> Float[np.ndarray, "moves 2 points targets *grid"]:
     """f_T and f_D, for each move of the trace's parameters."""
     count, batch = len(trace.unit), BATCH
-    if not model.equations.grid:
+    if not model.equations.grid and model.cancels is None:
         trace = taken(trace, np.arange(max(POINTS, count)) % count)
-    elif count > 1 or len(moves) == 1:
+    elif len(moves) == 1:
         batch = 1
     padded = np.resize(moves, (math.ceil(len(moves) / batch), batch, moves.shape[1]))
     parts = [over_parameters(model, pointwise, trace, part)[:, :, :count] for part in padded]

@@ -38,8 +38,8 @@ def _value_axis(family: Family, entries: list[dict[str, Any]]) -> dict[str, Any]
     unit = family.first["unit"]
     ends = [end for e in entries for end in (e["estimate"], *(e["allowed"] or ())) if end is not None]
     log = family.first["range"][0] > 0 and bool(ends) and max(ends) > 30 * min(ends) > 0
-    scale = {"type": "log", "dtick": "D2" if max(ends) < 1e3 * min(ends) else 1} if log else {}
-    return style.axis(family.name + f" ({unit})" * bool(unit), minorloglabels="complete", **scale)
+    scale = style.log_ticks(min(ends), max(ends)) | {"type": "log"} if log else {}
+    return style.axis(family.name + f" ({unit})" * bool(unit), **scale)
 
 
 def _beliefs(entry: dict[str, Any], belief: str) -> list[tuple[str, dict[str, Any], dict[str, Any]]]:
@@ -62,6 +62,8 @@ def _single(family: Family, belief: str) -> Figure:
         corners = [allowed[k] for k in (0, 1, 1, 0)], [-0.5, -0.5, bottom, bottom]
         shade = {"fill": "toself", "fillcolor": style.ALLOWED, "hoverinfo": "skip"}
         data.append(style.line("allowed", *corners, style.ALLOWED, 0, **shade))
+        room = {"size": 60, "opacity": 0}  # Plotly leaves room around markers, but not around a fill.
+        data.append(style.dots("room", allowed, [0, 0], room, hoverinfo="skip"))
     data += [_marks(name, [own], [k], marker, "x") for k, (name, own, marker) in enumerate(rows)]
     undecided = {"text": "<i>does not decide it</i>", "xref": "paper", "x": 0.5, "showarrow": False}
     labels = {"tickvals": list(range(len(rows))), "ticktext": [style.text(row[0], 20) for row in rows]}

@@ -10,7 +10,7 @@ from greyscape.analysis.exhibits.lists import compact
 from greyscape.report.figures import style
 from greyscape.report.figures.style import Figure
 
-_MODELS = {"theory": ("theory alone", style.THEORY, "dash"), "hybrid": ("hybrid", style.HYBRID, "solid")}
+_MODELS = {"hybrid": ("hybrid", style.HYBRID, "solid"), "theory": ("theory alone", style.THEORY, "dash")}
 
 
 def correction(panel: dict[str, Any]) -> Figure:

@@ -21,16 +21,16 @@ _STAR = {"symbol": "star", "size": 15, "color": "white", "line": {"color": style
 _VALLEY = {"size": 6, "color": "white", "line": {"color": style.INK, "width": 1.2}}
 _ESTIMATE = {"symbol": "circle-open", "size": 22, "color": style.INK, "line": {"width": 2}}
 _PICK = {"symbol": "cross", "size": 12, "color": style.CORRECTION, "line": {"color": "white", "width": 1}}
-_GREYS = [[0, "#f4f6f8"], [1, "#2b3642"]]
+_GREYS = [[0, "#ffffff"], [1, "#2b3642"]]
 
 
 def _frame(sheet: Sheet, data: list[Figure], height_axis: dict[str, Any], **layout: Any) -> Figure:
     axes = []
     for title, log, nodes in zip(sheet["titles"], sheet["log"], sheet["axes"], strict=True):
         ends = [nodes[0], nodes[-1]]
-        scale = {"type": "log", "dtick": "D2" if ends[1] < 300 * ends[0] else 1} if log else {}
+        scale = style.log_ticks(*ends) | {"type": "log"} if log else {}
         shown = np.log10(ends).tolist() if log else ends
-        axes.append(style.axis(title, range=shown, minorloglabels="complete", **scale))
+        axes.append(style.axis(title, range=shown, **scale))
     if len(axes) == 2:
         flat = {"showgrid": False, "ticks": "outside", "tickcolor": "#c3cad2"}
         return style.figure(data, 340, xaxis=axes[0] | flat, yaxis=axes[1] | flat, **layout)
@@ -65,8 +65,8 @@ def _heat(axes: list[Any], z: Any, **options: Any) -> Figure:
 
 def _veil(sheet: Sheet) -> list[Figure]:
     """Over the places where the hybrid fits clearly worse, so that no minimum is read there."""
-    axes, worse, name = sheet["error"]["axes"], sheet["error"]["worse"], "fits worse"
-    if not np.array(worse, object).any():
+    axes, worse, name = sheet["axes"], sheet["worse"], "fits worse"
+    if worse is None:
         return []
     options = {"name": name, "meta": "worse", "hoverinfo": "skip"}
     if axes[1:]:
@@ -76,10 +76,18 @@ def _veil(sheet: Sheet) -> list[Figure]:
     return [style.line(name, axes[0], [flag or 0 for flag in worse], style.VEIL) | options | shade | steps]
 
 
+def _unveiled(sheet: Sheet, heights: np.ndarray) -> dict[str, float]:
+    """The colours' range. They are spent on the places that a belief can choose among."""
+    clear = heights[np.isfinite(heights) & np.isnan(np.array(sheet["worse"], float))]
+    varies = sheet["worse"] and len(clear) and np.ptp(clear)
+    return {"zmin": float(clear.min()), "zmax": float(clear.max())} if varies else {}
+
+
 def _minima(sheet: Sheet, minima: list[dict[str, Any]]) -> list[Figure]:
     isolated = [minimum for minimum in minima if minimum["isolated"]]
     # A valley that lies above the lowest minimum is of no interest, and is mostly a range's edge.
-    valley = [at for minimum in minima[:1] for at in minimum.get("valley", [])]
+    # Nor is one drawn on a slice of more parameters, which its points miss.
+    valley = [at for m in minima[:1] for at in m.get("valley", []) if len(at) == len(sheet["names"])]
     if sheet["axes"][1:]:
         return [
             _points("valley", "valley", sheet, valley, _VALLEY),
@@ -113,9 +121,11 @@ def landscape(
         *_marks(sheet, estimate),
     ]
     if sheet["axes"][1:]:
+        heights = np.log10(np.maximum(array, floor)) if log else array
         trace = _heat(
             sheet["axes"],
-            compact(np.log10(np.maximum(array, floor))) if log else values,
+            compact(heights) if log else values,
+            **_unveiled(sheet, heights),
             customdata=values,
             colorscale="Viridis",
             reversescale=True,
@@ -137,9 +147,7 @@ def error(sheet: Sheet, estimate: dict[str, float] | None = None) -> Figure:
     known = array[np.isfinite(array)]
     low = max(known.min(), 1e-12) if len(known) else 1.0
     high = max(min(known.max(initial=0), 300.0), 4 * low)
-    ticks = [k * 10.0**p for p in range(-12, 8) for k in ((1, 2, 5) if high < 200 * low else (1,))]
-    ticks = [tick for tick in ticks if low / 2 <= tick <= high]
-    labels = [f"{tick:g}" for tick in ticks]
+    ticks = style.log_ticks(low / 2, high)
     if axes[1:]:
         trace = _heat(
             axes,
@@ -148,7 +156,7 @@ def error(sheet: Sheet, estimate: dict[str, float] | None = None) -> Figure:
             zmin=float(np.log10(low / 1.2)),
             zmax=float(np.log10(high)),
             colorscale=_GREYS,
-            colorbar=style.colour_bar(title, tickvals=np.log10(ticks).tolist(), ticktext=labels),
+            colorbar=style.colour_bar(title, **ticks | {"tickvals": np.log10(ticks["tickvals"]).tolist()}),
             hovertemplate="%{x:.4g}, %{y:.4g}: %{customdata:.3g}%<extra></extra>",
         )
     else:
@@ -156,11 +164,12 @@ def error(sheet: Sheet, estimate: dict[str, float] | None = None) -> Figure:
             "error", axes[0], values, style.GREY, 2.5, hovertemplate="%{y:.3g}%<extra></extra>"
         )
     shown = np.log10([low / 2, high]).tolist()
-    height = style.axis(title, type="log", range=shown, tickvals=ticks, ticktext=labels)
+    height = style.axis(title, type="log", range=shown, **ticks)
     note = "" if len(known) else "These data have no measurements to compare with."
     if len(known) == array.size and known.max() <= 1.02 * low:
         note = f"The same everywhere: {low:.2g}%"
     words = {"text": note, "xref": "paper", "yref": "paper", "x": 0.5, "y": 0.97, "showarrow": False}
+    words |= {"bgcolor": "white", "borderpad": 4}
     data = [trace | {"meta": "error"}, *_marks(sheet, estimate)]
     return _frame(sheet, data, height, annotations=[words] * bool(note), showlegend=False, **_upright(sheet))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +11,10 @@ Figure = dict[str, Any]
 
 INK, GREY, RULE = "#1c2733", "#66727f", "#e6eaee"
 THEORY, CORRECTION, HYBRID = "#0072b2", "#d55e00", "#009e73"
-ALLOWED, BAND, VEIL = "rgba(230,159,0,0.22)", "rgba(213,94,0,0.22)", "rgba(233,236,239,0.8)"
+ALLOWED, BAND, VEIL = "rgba(230,159,0,0.22)", "rgba(213,94,0,0.22)", "rgba(226,230,235,0.9)"
 DASHES = ("dash", "dot", "dashdot")
 
+_FONT = '-apple-system, "Segoe UI", Roboto, Helvetica, Arial, sans-serif'
 _AXIS = {
     "automargin": True,
     "exponentformat": "e",
@@ -20,12 +22,13 @@ _AXIS = {
     "linecolor": "#c3cad2",
     "showline": True,
     "tickfont": {"size": 11, "color": GREY},
+    "ticklabelstandoff": 3,
     "title": {"font": {"size": 12}, "standoff": 8},
     "zeroline": False,
 }
 TEMPLATE = {
     "layout": {
-        "font": {"family": 'system-ui, "Segoe UI", Helvetica, Arial, sans-serif', "size": 12, "color": INK},
+        "font": {"family": _FONT, "size": 12, "color": INK},
         "hoverlabel": {"bgcolor": "white", "bordercolor": "#c3cad2", "font": {"color": INK}},
         "hovermode": "closest",
         "legend": {"orientation": "h", "x": 0, "y": 1.0, "yanchor": "bottom"},
@@ -47,6 +50,15 @@ def text(value: object, longest: int = 48) -> str:
 
 def axis(title: str, **options: Any) -> dict[str, Any]:
     return {"title": {"text": text(title)}} | options
+
+
+def log_ticks(low: float, high: float) -> dict[str, Any]:
+    """Round numbers, written in full, for a log scale over this range."""
+    decades = math.log10(high / low)
+    leads = range(1, 10) if decades < 0.6 else (1, 2, 5) if decades < 2.5 else (1,)
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1, math.ceil(decades / 8) or 1)
+    ticks = [float(f"{lead}e{power}") for power in powers for lead in leads]
+    return {"tickvals": ticks, "ticktext": [f"{tick:g}" for tick in ticks]}
 
 
 def figure(data: list[dict[str, Any]], height: int, **layout: Any) -> Figure:

@@ -79,7 +79,8 @@ const landscapes = (() => {
 
   function withPick(own) {
     const [x, y] = picked().place;
-    Object.assign(role(own, "pick"), y === undefined ? { x: [x, x], y: [0, 1] } : { x: [x], y: [y] });
+    const mark = y === undefined ? { x: [x, x], y: [0, 1] } : { x: [x], y: [y] };
+    if (state.pick) Object.assign(role(own, "pick"), mark);
     own.layout.uirevision = `${state.choice.sheets[state.sheet].error} ${byId("log").checked}`;
     return own;
   }
@@ -108,11 +109,11 @@ const landscapes = (() => {
       if (found.sum.length) sizes.push([equation.title, rms(found.theory), rms(found.correction)]);
       return draw(byId("splits").children[k], own);
     });
-    const said = sizes.map(([title, theory, correction]) =>
-      theory > 1e-4 * correction
-        ? `In ${title}, the correction is ${short((100 * correction) / theory, 2)}% as large as the theory.`
-        : `In ${title}, the correction does everything.`,
-    );
+    const said = sizes.map(([title, theory, correction]) => {
+      const ratio = correction / theory || 0;
+      const size = ratio < 1.95 ? `${short(100 * ratio, 2)}%` : `${short(ratio, 2)} times`;
+      return `In ${title}, the correction ${ratio > 1e3 ? "does everything" : `is ${size} as large as the theory`}.`;
+    });
     byId("sizes").textContent = said.join(" ") || "The model blows up here.";
     const shares = sizes.map(([, theory, correction]) => theory / (theory + correction || 1) / sizes.length);
     byId("share").style.width = `${100 * shares.reduce((a, b) => a + b, 0)}%`;
@@ -121,6 +122,7 @@ const landscapes = (() => {
       pickers[k].nextElementSibling.value = short(place[k]);
     });
     byId("back").hidden = !state.pick;
+    byId("invitation").hidden = Boolean(state.pick);
     return Promise.all(drawn);
   }
 
@@ -136,7 +138,10 @@ const landscapes = (() => {
     if (trace.type === "heatmap") {
       const title = { ...trace.colorbar.title, text: log ? `log₁₀ ${name}` : name };
       const z = log ? each(values, (value) => Math.log10(Math.max(value, floor))) : values;
-      Object.assign(trace, { z, customdata: values, colorbar: { ...trace.colorbar, title } });
+      const veiled = sheet().worse?.flat();
+      const clear = veiled ? known(z.flat().filter((_, node) => !veiled[node])) : [];
+      const [zmin, zmax] = least(clear) < most(clear) ? [least(clear), most(clear)] : [];
+      Object.assign(trace, { z, zmin, zmax, customdata: values, colorbar: { ...trace.colorbar, title } });
       return;
     }
     trace.y = values;
