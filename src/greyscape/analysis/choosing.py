@@ -13,16 +13,20 @@ from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit, second_order
 from greyscape.fitting.marquardt import Marquardt
 from greyscape.fitting.problem import Fitted
+from greyscape.fitting.variants import network_alone
 from greyscape.study.errors import StudyError, guess, listed, quoted
 
-_PARTS = {"hybrid": "forecast", "theory": "theory", "network": "network"}
+_PARTS = {"hybrid": "forecast", "theory": "theory"}
 
 
 def part(fit: Fit, using: str) -> Fitted:
     """The theory, the hybrid or the network alone."""
-    if _PARTS.get(using) not in fit.parts:
-        options = [key for key, name in _PARTS.items() if name in fit.parts]
-        raise StudyError(f"There is no {quoted(using)} model to predict with. Choose from {listed(options)}.")
+    if using == "network":
+        return network_alone(fit).fitted
+    if using not in _PARTS:
+        raise StudyError(
+            f"There is no {quoted(using)} model to predict with. Choose hybrid, theory or network."
+        )
     return fit.parts[_PARTS[using]]
 
 

@@ -21,11 +21,11 @@ from greyscape.analysis.verdicts import Evidence, judge
 from greyscape.analysis.windows import window_values
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.monitor import Monitor
-from greyscape.fitting.pipeline import unrestricted
 from greyscape.fitting.problem import Fitted
+from greyscape.fitting.variants import network_alone, unrestricted
 from greyscape.model.absorption import restricted
 from greyscape.model.parts import hybrid
-from greyscape.model.runtime import in_parallel
+from greyscape.model.runtime import together
 
 FORMAT = 1
 DETECTED, CONTRADICTED = 0.05, 0.02
@@ -92,6 +92,12 @@ class Findings:
     @cached_property
     def terms(self) -> dict[str, list[dict[str, Any]]]:
         return name_terms(self.allowance.estimate) if self.detected and "hybrid" in self.fit.parts else {}
+
+    @cached_property
+    def _network_errors(self) -> dict[str, float | None]:
+        if self.fit.context.encodes or not self.fit.held.any():
+            return dict.fromkeys(self.fit.context.system.equations.measured)
+        return network_alone(self.fit).validation
 
     def _decided_by(self, reach: np.ndarray) -> list[str]:
         context, tangents = self.fit.context, self.estimate.chart.tangents
@@ -256,9 +262,9 @@ class Findings:
     def results(self, monitor: Monitor) -> dict[str, Any]:
         fit, context = self.fit, self.fit.context
         monitor.step("finding the minima, and testing for a missing term")
-        in_parallel(
-            lambda job: job(),
-            [lambda: self.found, lambda: (self.detected, self.theory.unidentifiable, self.theory.half)],
+        together(
+            lambda: (self.found, self.detected, self.terms),
+            lambda: (self._network_errors, self.theory.unidentifiable, self.theory.half),
         )
         monitor.step("judging the parameters")
         parameters, regularizers = self._parameters(), {}
@@ -300,7 +306,7 @@ class Findings:
                 "derived": self._derived(),
                 "explored": [],
                 "regularizers": regularizers,
-                "validation_rmse": fit.validation,
+                "validation_rmse": fit.validation | {"network": self._network_errors},
                 "validation_kind": "reconstruction" if context.encodes else "forecast",
                 "validation_loss_range": fit.spread,
                 "predict_with": fit.predict_with,

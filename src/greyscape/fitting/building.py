@@ -47,7 +47,7 @@ def rms(array: np.ndarray) -> np.ndarray:
 
 def target_scales(context: Context, model: Model, trace: Trace) -> Float[np.ndarray, " targets"]:
     """A typical size of each equation: that of the theory, or of what the data do if that is larger."""
-    scales, eq = rms(survey(model, trace)[0]), model.equations
+    scales, eq = rms(targets_at(model, trace)), model.equations
     duration = float(np.median(context.data.time[context.data.offsets[1:] - 1])) or 1.0
     for index, key in enumerate(model.formulas):
         if key in eq.states:
@@ -93,7 +93,7 @@ def make_network(
         seen = seen.reshape(seen[..., :1].size or 1, seen.shape[-1])
         body = networks.standardised(kind, seen)
         if kind == "features":
-            body |= networks.smooth_units((seen - body["center"]) / body["spread"], own)
+            body |= networks.smooth_units((seen - body["center"]) / body["spread"], own, len(model.active))
         elif kind == "deep":
             body["layers"] = networks.random_layers([seen.shape[1], *sizes], rng)
             body["layers"][0][0][:] *= np.where(np.arange(seen.shape[1]) < own, 1.0, 0.3)[:, None]
@@ -114,6 +114,11 @@ def make_network(
         "heads": [np.zeros(widths[index]) for index in model.bodies],
         "scales": np.array([1 / effect if effect > 0 else 0.0 for effect in effects]),
     }
+
+
+def targets_at(model: Model, trace: Trace) -> Float[np.ndarray, "points targets *grid"]:
+    """f_T at the trace's points."""
+    return survey(model, trace)[0]
 
 
 def terms_at(model: Model, trace: Trace, moved: np.ndarray) -> Float[np.ndarray, "2 points targets *grid"]:

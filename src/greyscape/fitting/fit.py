@@ -1,4 +1,4 @@
-"""A whole fit: the theory alone, the hybrid and the network alone, and how each forecast unseen rows."""
+"""A whole fit: the theory alone and the hybrid, and how each forecast unseen rows."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Fit:
     """The rows of the validation."""
     parts: dict[str, Fitted]
     """`theory`; `hybrid`, under the loosened prior, unless there is an encoder; `forecast`, the hybrid to
-    predict with; `trained`, under `learned` and `none`; and `network`, the network alone."""
+    predict with; and `trained`, under `learned` and `none`."""
     directions: Float[np.ndarray, "parameters d"]
     """Those of θ that the nets absorb. The regularizer decides these, and the loss the others."""
     rivals: np.ndarray

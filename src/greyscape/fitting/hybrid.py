@@ -22,7 +22,13 @@ NEGLIGIBLE = 1e-5
 
 def _steps(problem: Problem, count: int, **options: Any) -> Marquardt:
     size = len(problem.residuals.place)
-    return Marquardt(count if size <= LARGE else max(count // 8, 2), max(0.02, 2e-5 * size), **options)
+    return Marquardt(max(count // 8, 2) if _costly(problem) else count, max(0.02, 2e-5 * size), **options)
+
+
+def _costly(problem: Problem) -> bool:
+    return (
+        problem.context.used.sum() * problem.context.width > LARGE or len(problem.residuals.place) > LARGE / 2
+    )
 
 
 def tune(problem: Problem, solution: Solution, rounds: int = 6, parameters: bool = True) -> Solution:
@@ -39,9 +45,9 @@ def tune(problem: Problem, solution: Solution, rounds: int = 6, parameters: bool
         misfit = problem.misfit(problem.pack(solution), solution.network)
         solution = replace(solution, noise=noise_levels(problem, misfit, spent))
         settled = np.abs(np.log(solution.noise / before.noise)).max() < 0.1
-        if settled and (abs(np.log(prior / max(before.prior, 1e-300))) < 1 or len(misfit) > LARGE):
+        if settled and (abs(np.log(prior / max(before.prior, 1e-300))) < 1 or _costly(problem)):
             break
-        if np.all(solution.noise < 3e-4 * problem.context.scale):
+        if np.all(solution.noise < 1e-3 * problem.context.scale):
             break
     return solution
 
@@ -59,6 +65,7 @@ def correct(problem: Problem, start: Solution, *, parameters: bool = True) -> Fi
         # A theory that fits badly is far from the data, so short pieces start from the measurements.
         guess = problem.context.guess
         solution = replace(solution, states=np.where(np.isfinite(guess), guess, start.states))
+    stages[0].prepare(solution)
     kept = first = Fitted(stages[0], tune(stages[0], solution, 4 if stages[1:] else 8, parameters))
     for stage in stages[1:]:
         joined = Fitted(stage, tune(stage, kept.solution, 6 if stage is problem else 1, parameters))
@@ -82,7 +89,7 @@ def loosen(fitted: Fitted) -> tuple[Fitted, np.ndarray, bool]:
     exact = np.array(absorbed(problem.context.system, problem.model))
     directions = absorbed_directions(Fitted(problem, replace(solution, prior=loose)), exact)
     while solution.prior > loose:
-        prior = max(min(solution.prior / 100, 1e4), loose)
+        prior = loose if _costly(problem) else max(min(solution.prior / 100, 1e4), loose)
         solution = problem.solve(
             replace(solution, prior=prior), _steps(problem, 24 if prior == loose else 3, hold=directions.T)
         )

@@ -20,7 +20,7 @@ from greyscape.model import simulation
 from greyscape.model.integration import Method
 from greyscape.model.networks import Network
 from greyscape.model.parts import Model
-from greyscape.model.runtime import in_parallel, on_device
+from greyscape.model.runtime import in_parallel, on_device, together
 from greyscape.model.simulation import Trajectory
 from greyscape.model.terms import Trace
 
@@ -269,6 +269,14 @@ class Problem:
                 like.network,
             )
         return Linear(self.columns(free), last[1], last[2], residuals.weight / like.noise[residuals.name])
+
+    def prepare(self, solution: Solution) -> None:
+        """Compile the problem's two programs side by side."""
+        unknowns, _ = self.pack(solution), self._chunks
+        free = self.free(len(unknowns))
+        together(
+            lambda: self.linearise(unknowns, solution, free), lambda: self.misfit(unknowns, solution.network)
+        )
 
     def points(self, most: int = 250_000) -> tuple[np.ndarray, np.ndarray]:
         """The lanes and slots at which terms are averaged: the used rows, thinned evenly to `most` numbers."""

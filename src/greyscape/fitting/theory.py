@@ -17,7 +17,7 @@ from greyscape.model.runtime import in_parallel, spread_points
 from greyscape.study.errors import StudyError
 
 SEARCH_RESIDUALS = 4000
-MOST_RESIDUALS = 2_500_000
+MOST_RESIDUALS = 1_000_000
 STARTS, MOST_STARTS = 16, 64
 
 ROUGH = Marquardt(iterations=20, tolerance=0.1, fit_noise=True)
@@ -95,6 +95,8 @@ def _search(problem: Problem, rng: np.random.Generator) -> tuple[Solver, list[So
     candidates = _candidates(
         context, int(np.clip(500_000 // size, 64, 128 * len(context.system.parameters))), rng
     )
+    if size <= 2 * SEARCH_RESIDUALS:
+        problem.prepare(candidates[0])
     solver = accuracy.for_search(
         shooting.stages(problem)[0] if shooting.all_fixed(context) else problem, candidates[:8]
     )

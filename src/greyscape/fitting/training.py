@@ -17,6 +17,7 @@ from greyscape.fitting.context import Context
 from greyscape.fitting.minibatch import ROUND, Minibatch, Penalty, Schedule, needs_float64, regularize
 from greyscape.fitting.monitor import Monitor
 from greyscape.fitting.problem import Fitted, Problem, Solution, Solver
+from greyscape.model.equations import TIME_WAVES
 from greyscape.model.parts import Model
 from greyscape.model.simulation import encode
 from greyscape.model.terms import Trace
@@ -64,6 +65,7 @@ class Trainer:
             network["encoder"] = building.make_encoder(
                 windows(context, pieces), (*self._sizes()[1:], model.latent), rng
             )
+            network["courses"] = [np.zeros((TIME_WAVES, model.latent)) for _ in model.active]
         return replace(start, network=network, prior=0.0)
 
     def train(
@@ -95,7 +97,7 @@ class Trainer:
             points = (problem.layout.slots - context.dynamic) * cells
             budget = 1024 if context.data.grid else 640 if context.encodes else 384 if self.large else 256
             batch = options.batch or max(budget // max(points, 1), 1)
-            steps = (3000 if self.large or context.encodes else 1500) * min(
+            steps = (2000 if self.large or context.encodes else 1500) * min(
                 1, 3 * budget / (batch * points)
             ) ** 0.75
             steps = options.epochs * len(problem.layout.rows) / batch if options.epochs else steps

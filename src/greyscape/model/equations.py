@@ -14,7 +14,8 @@ from greyscape.model.functions import FUNCTIONS
 from greyscape.model.parts import Model
 from greyscape.study.expressions import Expr, evaluate
 
-TIME_WAVES = 4
+TIME_WAVES = 9
+"""With an encoder, a net also sees this many cosines of the time in the window, from the constant up."""
 
 
 class Setting(NamedTuple):
@@ -34,6 +35,7 @@ class Setting(NamedTuple):
 class Point(NamedTuple):
     t: Any
     states: Any
+    """An array (states, *grid), or a list of the states' own arrays."""
     inputs: Any
     clock: Any
     """A time that runs on through all series, its value at this series' start, and the current step."""
@@ -42,11 +44,15 @@ class Point(NamedTuple):
 
 
 class Values(NamedTuple):
-    targets: Float[Array, "targets *grid"]
-    """The states' rates, then the measured formulas."""
-    measured: Float[Array, "measured *grid"]
+    each: list[Float[Array, "*grid"]]
+    """The targets: the states' rates, then the measured formulas."""
+    measured: list[Float[Array, "*grid"]]
     sights: dict[int, tuple[Array, ...]]
     """The inputs of each body."""
+
+    @property
+    def targets(self) -> Float[Array, "targets *grid"]:
+        return jnp.stack(self.each)
 
 
 def natural(setting: Setting, unit: Any, xp: Any = jnp) -> Any:
@@ -98,13 +104,15 @@ def equations_at(
     `flat` takes every neighbour as equal to the point itself. `frozen` holds the bodies constant.
     """
     eq = model.equations
-    shape, dtype = point.states.shape[1:], point.states.dtype
+    shape, dtype = point.inputs.shape[1:], point.inputs.dtype
     values = known_values(model, setting, unit) | {"t": point.t}
     values |= dict(zip(eq.states + eq.inputs, [*point.states, *point.inputs], strict=True))
     definitions = dict(eq.definitions)
     sights: dict[int, tuple[Array, ...]] = {}
     learned = network is not None and model.cancels is not None
-    theory = equations_at(model, setting, None, unit, point, flat=flat).targets if learned else None
+    theory = equations_at(model, setting, None, unit, point, flat=flat).each if learned else None
+
+    waves = jnp.cos(jnp.pi * point.latent[0] * jnp.arange(TIME_WAVES, dtype=dtype))
 
     def spread(value: Any) -> Array:
         return jnp.broadcast_to(jnp.asarray(value, dtype), shape)
@@ -127,8 +135,7 @@ def equations_at(
         if theory is not None:
             seen += [*unit, *(theory if net.bare else ())]
         if model.latent:
-            phases = jnp.pi * point.latent[0] * jnp.arange(1, TIME_WAVES + 1, dtype=dtype)
-            seen += [*jnp.sin(phases), *jnp.cos(phases), *point.latent[1:]]
+            seen += [*waves[1:], *point.latent[1:]]
         return tuple(map(spread, seen))
 
     def net(node: Expr) -> Any:
@@ -142,7 +149,10 @@ def equations_at(
             return network["probe"][place]
         output = networks.frozen_output if frozen else networks.output
         weights = (network["bodies"][str(body)], network["heads"][place])
-        return network["scales"][place] * output(model, model.kinds[body], *weights, sights[body])
+        value = output(model, model.kinds[body], *weights, sights[body])
+        if model.latent:  # A linear path from the code to a course in time, which layers would learn slowly.
+            value += waves @ network["courses"][place] @ point.latent[1:]
+        return network["scales"][place] * value
 
     def derivative(node: Expr) -> Any:
         assert eq.grid
@@ -163,15 +173,18 @@ def equations_at(
     }
     for key, formula in eq.definitions:
         values[key] = value_of(formula)
-    targets = jnp.stack(
-        [spread(values[key] if key in definitions else value_of(f)) for key, f in model.formulas.items()]
-    )
+    targets = [
+        spread(values[key] if key in definitions else value_of(f)) for key, f in model.formulas.items()
+    ]
     if network and theory is not None and "gains" in network and any(model.cancels or ()):
         # A linear path from the change in f_T to the output spares the hidden layers from learning it.
         usual = jnp.where(jnp.array(model.cancels), network["reference"], unit)
-        change = theory - equations_at(model, setting, None, usual, point, flat=flat).targets
-        targets += network["gains"].reshape(-1, *[1] * len(shape)) * change
+        before = equations_at(model, setting, None, usual, point, flat=flat).each
+        targets = [
+            target + gain * (now - then)
+            for target, gain, now, then in zip(targets, network["gains"], theory, before, strict=True)
+        ]
     final = values | {
         key: target for key, target in zip(model.formulas, targets, strict=True) if key in definitions
     }
-    return Values(targets, jnp.stack([spread(final[key]) for key in eq.measured]), sights)
+    return Values(targets, [spread(final[key]) for key in eq.measured], sights)

@@ -12,7 +12,9 @@ from jax import lax
 from jaxtyping import Array
 
 Method = Literal["rk4", "adaptive", "stiff"]
-Rates = Callable[[Array, Array, tuple[Array, Array]], Array]
+States = list[Array]
+"""One array for each state. Stacked, they would be transposed at every step of a Jacobian."""
+Rates = Callable[[Array, States, tuple[Array, Array]], States]
 """dy/dt from the time since the last row, the states, and the start and size of the current step."""
 
 MAX_STEPS = 2000
@@ -41,20 +43,28 @@ _RODAS_C = [
 _RODAS = np.array([[np.pad(row, (0, 6 - len(row))) for row in table] for table in (_RODAS_A, _RODAS_C)])
 
 
-def rk4_step(rates: Rates, t: Array, y: Array, h: Array, *, unroll: bool) -> Array:
-    def stage(carry: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], None]:
-        slope = rates(t + row[0] * h, y + row[0] * h * carry[0], (t, h))
-        return (slope, carry[1] + row[1] * slope), None
+def rk4_step(rates: Rates, t: Array, y: States, h: Array, *, unroll: bool) -> States:
+    def stage(carry: tuple[States, States], row: Array) -> tuple[tuple[States, States], None]:
+        slope = rates(t + row[0] * h, _add(y, row[0] * h, carry[0]), (t, h))
+        return (slope, _add(carry[1], row[1] * h, slope)), None
 
-    zero = jnp.zeros_like(y)
-    return y + h * lax.scan(stage, (zero, zero), _RK4.astype(y.dtype), unroll=unroll)[0][1]
+    zero = [jnp.zeros_like(state) for state in y]
+    return lax.scan(stage, (zero, y), _RK4.astype(h.dtype), unroll=unroll)[0][1]
+
+
+def _add(y: States, factor: Array, change: States) -> States:
+    return [state + factor * own for state, own in zip(y, change, strict=True)]
+
+
+def _stacked(rates: Rates) -> Callable[..., Array]:
+    return lambda t, y, step: jnp.stack(rates(t, list(y), step))
 
 
 def rodas_step(rates: Rates, t: Array, y: Array, h: Array) -> tuple[Array, Array]:
     """A linearly implicit step and its error. It has no inner iteration, so it differentiates cheaply."""
 
     def slope(v: Array) -> Array:
-        return h * jnp.append(rates(v[-1], v[:-1].reshape(y.shape), (t, h)), 1.0)
+        return h * jnp.append(_stacked(rates)(v[-1], v[:-1].reshape(y.shape), (t, h)), 1.0)
 
     start = jnp.append(y, t)
     inverse = jnp.linalg.inv(4 * jnp.eye(len(start), dtype=y.dtype) - jax.jacfwd(slope)(start))
@@ -72,20 +82,22 @@ def rodas_step(rates: Rates, t: Array, y: Array, h: Array) -> tuple[Array, Array
 def tsit5_step(rates: Rates, t: Array, y: Array, h: Array) -> tuple[Array, Array]:
     import diffrax
 
-    solver, term = diffrax.Tsit5(scan_kind="lax"), diffrax.ODETerm(rates)
+    solver, term = diffrax.Tsit5(scan_kind="lax"), diffrax.ODETerm(_stacked(rates))
     state = solver.init(term, t, t + h, y, (t, h))
     return solver.step(term, t, t + h, y, (t, h), state, made_jump=False)[:2]
 
 
-def fixed_steps(method: Method, rates: Rates, y: Array, span: Array, count: Any, *, unroll: bool) -> Array:
+def fixed_steps(method: Method, rates: Rates, y: States, span: Array, count: Any, *, unroll: bool) -> States:
     """`count` equal steps. A Python integer makes the result differentiable in reverse too."""
     h = span / count
 
-    def step(index: Array, y: Array) -> Array:
-        t = index.astype(h.dtype) * h
-        return rodas_step(rates, t, y, h)[0] if method == "stiff" else rk4_step(rates, t, y, h, unroll=unroll)
+    def step(index: Array, y: States) -> States:
+        t = jnp.asarray(index, h.dtype) * h
+        if method == "stiff":
+            return list(rodas_step(rates, t, jnp.stack(y), h)[0])
+        return rk4_step(rates, t, y, h, unroll=unroll)
 
-    return lax.fori_loop(jnp.int32(0) if not isinstance(count, int) else 0, count, step, y)
+    return lax.fori_loop(0 if isinstance(count, int) else jnp.int32(0), count, step, y)
 
 
 def adaptive_steps(

@@ -80,7 +80,7 @@ def _frozen_tangent(model: Model, kind: Kind, primals: Any, tangents: Any) -> tu
     (body, head, inputs), (_, head_change, input_changes) = primals, tangents
     phi, pull = jax.vjp(functools.partial(features, model, kind, body), inputs)
     (slopes,) = pull(jnp.broadcast_to(head, phi.shape))
-    return phi @ head, sum(map(jnp.multiply, slopes, input_changes), phi @ head_change)
+    return phi @ head, sum(map(jnp.multiply, slopes, input_changes), jnp.inner(head_change, phi))
 
 
 def standardised(kind: Kind, inputs: Float[np.ndarray, "points inputs"]) -> Body:
@@ -92,14 +92,14 @@ def standardised(kind: Kind, inputs: Float[np.ndarray, "points inputs"]) -> Body
     return {"center": center, "spread": spread, "limit": limit}
 
 
-def smooth_units(z: Float[np.ndarray, "points inputs"], own: int) -> Body:
+def smooth_units(z: Float[np.ndarray, "points inputs"], own: int, nets: int) -> Body:
     """A fixed layer of tanh units that cut through the data, along single inputs and mixtures of them.
 
     The first `own` inputs are a point's own values, and the rest its neighbours'. Steeper units are lower,
     so that one prior on the head prefers smooth functions. No seed enters, so no result depends on one.
     """
     total = z.shape[1]
-    count = min(20 * own + 8 * (own > 1), 128)
+    count = min(20 * own + 8 * (own > 1), 128, max(300 // nets, 24))
     axes = [[axis] for axis in range(own)]
     pairs = [list(pair) for pair in itertools.combinations(range(own), 2)] or axes
     pools = [itertools.cycle(pool) for pool in (axes, pairs, [list(range(own))])]

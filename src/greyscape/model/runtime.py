@@ -64,6 +64,10 @@ def in_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> lis
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def together(*jobs: Callable[[], Any]) -> list[Any]:
+    return in_parallel(lambda job: job(), jobs)
+
+
 def spread_points(count: int, dimensions: int, shift: Any = 0.5) -> np.ndarray:
     """Points that fill the unit cube evenly: a Kronecker sequence on the generalised golden ratio."""
     ratio = 2.0

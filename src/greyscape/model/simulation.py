@@ -16,7 +16,7 @@ from jaxtyping import Array
 from greyscape.model import integration
 from greyscape.model.equations import Point, Setting, equations_at, known_values
 from greyscape.model.functions import FUNCTIONS
-from greyscape.model.integration import Method
+from greyscape.model.integration import Method, States
 from greyscape.model.networks import Network, perceptron
 from greyscape.model.parts import Model
 from greyscape.model.runtime import compiled
@@ -106,7 +106,7 @@ def simulate_lane(
     if model.latent and network:
         code = encode(network["encoder"], lane.window, model.activation)
 
-    def point(states: Array, t: Array, inputs: Array, clock: Array, step: tuple[Any, Any]) -> Point:
+    def point(states: Any, t: Array, inputs: Array, clock: Array, step: tuple[Any, Any]) -> Point:
         passed = (t - lane.t[0]) / jnp.maximum(lane.span.sum(), 1e-30)
         return Point(t, states, inputs, jnp.stack([clock[0], clock[1], *step]), jnp.append(passed, code))
 
@@ -116,45 +116,55 @@ def simulate_lane(
     )
     linear = jnp.array(eq.linear, bool).reshape(-1, *[1] * (given.ndim - 2))
 
-    def advance(carry: Any, slot: Any) -> tuple[Any, Array]:
+    def advance(carry: Any, slot: Any) -> tuple[Any, States]:
         (y, memory), (before, here, theta, start, steps) = carry, slot
 
-        def rates(since: Array, y: Array, step: tuple[Array, Array]) -> Array:
+        def rates(since: Array, y: States, step: tuple[Array, Array]) -> States:
             inputs = before.inputs
             if any(eq.linear):
                 inputs += linear * (here.inputs - inputs) * since / jnp.where(here.span > 0, here.span, 1.0)
             middle = before.clock[0] + step[0] + step[1] / 2
             at = point(y, before.t + since, inputs, before.clock.at[0].add(since), (middle, step[1]))
-            return equations_at(model, setting, network, theta, at, frozen=frozen).targets[:count]
+            return equations_at(model, setting, network, theta, at, frozen=frozen).each[:count]
 
-        y = y + before.jumps.reshape(count, *[1] * (y.ndim - 1))
+        y = list(map(jnp.add, y, before.jumps))
         if isinstance(accuracy, int) or method == "rk4":
             steps = accuracy if isinstance(accuracy, int) else steps
             y = integration.fixed_steps(
                 method, rates, y, here.span, steps, unroll=not (model.active or eq.grid)
             )
         else:
-            y, memory = integration.adaptive_steps(method, rates, y, here.span, memory, steps)
+            stacked, memory = integration.adaptive_steps(
+                method, rates, jnp.stack(y), here.span, memory, steps
+            )
+            y = list(stacked)
             memory = jax.tree.map(lambda new, old: jnp.where(here.begins, new, old), fresh, memory)
         if limits is not None:
-            y = jnp.clip(y, *limits)
-        y = y if start is None else jnp.where(here.begins, start, y)
+            y = list(map(jnp.clip, y, *limits))
+        y = (
+            y
+            if start is None
+            else [jnp.where(here.begins, new, old) for new, old in zip(start, y, strict=True)]
+        )
         return (y, memory), y
 
-    states = starts
+    states = list(jnp.moveaxis(starts, 1, 0))
     if count and slots > 1:
         fresh = (lane.span.max(), jnp.zeros_like(starts[0]))
         tape = lane._replace(extras=None, window=None, by_formula=None)
         before, here = jax.tree.map(lambda a: a[:-1], tape), jax.tree.map(lambda a: a[1:], tape)
         steps = None if isinstance(accuracy, int) else accuracy[1:]
-        later = (before, here, unit[1:], starts[1:] if len(starts) > 1 else None, steps)
-        states = jnp.concatenate([starts[:1], lax.scan(advance, (starts[0], fresh), later)[1]])
+        later = (before, here, unit[1:], [own[1:] for own in states] if len(starts) > 1 else None, steps)
+        path = lax.scan(advance, ([own[0] for own in states], fresh), later)[1]
+        states = [jnp.concatenate([own[:1], rest]) for own, rest in zip(states, path, strict=True)]
 
-    def observe(states: Array, t: Array, inputs: Array, clock: Array, theta: Array) -> tuple[Point, Array]:
+    def observe(states: States, t: Array, inputs: Array, clock: Array, theta: Array) -> tuple[Point, Any]:
         at = point(states, t, inputs, clock, (clock[0], 0 * t))
         return at, equations_at(model, setting, network, theta, at, frozen=frozen).measured
 
     points, predicted = jax.vmap(observe)(states, lane.t, lane.inputs, lane.clock, unit)
+    points = points._replace(states=jnp.stack(states, 1) if count else jnp.zeros((slots, *starts.shape[1:])))
+    predicted = jnp.stack(predicted, 1)
     return Trajectory(points, predicted, comparable(model, setting, predicted, axis=1))
 
 
