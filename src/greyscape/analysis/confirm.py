@@ -13,8 +13,9 @@ from greyscape.data.dataset import Dataset
 from greyscape.data.splits import sealed_rows, take
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit
+from greyscape.fitting.groundwork import Groundwork
 from greyscape.fitting.monitor import Monitor
-from greyscape.fitting.pipeline import Pipeline
+from greyscape.fitting.pipeline import fit_study
 from greyscape.study.errors import StudyError
 from greyscape.study.expressions import Expr
 
@@ -37,7 +38,7 @@ def _sealed_context(fit: Fit, source: Dataset) -> Context:
 def confirm(fit: Fit, source: Dataset, formula: Expr, monitor: Monitor, module: Any = None) -> dict[str, Any]:
     """For each parameter: the estimate on the sealed rows of `source`, and how it differs from the fit's."""
     context = _sealed_context(fit, source)
-    again = Pipeline(context, fit.seed, monitor, module).run()
+    again = fit_study(Groundwork(context, fit.seed, monitor, module))
     monitor.step("finding the minimum")
     before, after = entry_range(Estimate(fit, formula)), entry_range(Estimate(again, formula))
     places, parameters = {key: k for k, key in enumerate(entry_names(fit.context))}, {}

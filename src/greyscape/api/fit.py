@@ -28,8 +28,9 @@ from greyscape.data.sources import named_sources
 from greyscape.fitting import fit as fitting
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.context import Context
+from greyscape.fitting.groundwork import Groundwork
 from greyscape.fitting.monitor import Monitor, Reporter
-from greyscape.fitting.pipeline import Pipeline
+from greyscape.fitting.pipeline import fit_study
 from greyscape.model.terms import Terms
 from greyscape.store import archive, fits
 from greyscape.store.checkpoints import Checkpoints
@@ -184,7 +185,7 @@ def fit(
     with _watching(progress) as monitor:
         if checkpoint is not None and study.callables is None and study.network is None:
             monitor = Checkpoints(Path(checkpoint), context, int(seed), monitor)
-        return Fit(study, Pipeline(context, int(seed), monitor, study.network).run())
+        return Fit(study, fit_study(Groundwork(context, int(seed), monitor, study.network)))
 
 
 @contextmanager
@@ -208,7 +209,7 @@ def _watching(progress: Progress | None) -> Iterator[Monitor]:
 def fit_theory(study: Study | Pathlike, seed: int = 0) -> dict[str, float]:
     """The maximum-likelihood parameters of the theory alone, with no network and no verdict."""
     context = _context(as_study(study), seed)
-    unit = Pipeline(context, int(seed), Monitor()).theory.fitted.solution.unit
+    unit = Groundwork(context, int(seed), Monitor()).theory.fitted.solution.unit
     return dict(zip(entry_names(context), context.values(unit, context.owner).tolist(), strict=True))
 
 

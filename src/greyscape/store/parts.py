@@ -20,10 +20,9 @@ def by_field(value: Any, *without: str) -> dict[str, Any]:
 def part_to_tree(fitted: Fitted) -> dict[str, Any]:
     problem, solution = fitted
     model = problem.model
-    alone = model.equations != problem.context.system.equations
     return {
         "model": {
-            "role": "network" if alone else "hybrid" if model.active else "theory",
+            "role": "hybrid" if model.active else "theory",
             "kind": model.kinds[-1],
             "activation": model.activation,
             "cancels": model.cancels,
@@ -39,10 +38,10 @@ def part_to_tree(fitted: Fitted) -> dict[str, Any]:
 
 def part_from_tree(tree: dict[str, Any], context: Context, module: Any = None) -> Fitted:
     options, model = dict(tree["model"]), parts.theory_alone(context.system)
-    if (role := options.pop("role")) != "theory":
+    if options.pop("role") == "hybrid":
         options["cancels"] = None if options["cancels"] is None else tuple(options["cancels"])
         options["module"] = split_module(module)[1] if options["kind"] == "module" else None
-        model = {"hybrid": parts.hybrid, "network": parts.network_alone}[role](context.system, **options)
+        model = parts.hybrid(context.system, **options)
     problem = Problem(
         model,
         Layout(context, Pieces(**tree["pieces"]), tree["slots"]),
