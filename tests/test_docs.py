@@ -35,7 +35,8 @@ def test_the_python_examples_find_the_truth(python_page):
     assert python_page["fit"].landscape(python_page["absolute"]).estimate["a"] == pytest.approx(2, abs=0.3)
     orbit = gs.load(python_page["folder"] / "kepler.npz", kepler)
     assert orbit.landscape().estimate["e"] == pytest.approx(0.3, abs=0.01)
-    assert python_page["own"].predict(using="hybrid").rmse["y"] < 0.07
+    (own := python_page["own"]).save(file := python_page["folder"] / "own.npz")
+    assert gs.load(file, own.study).predict(using="hybrid").mse == own.predict(using="hybrid").mse < 0.07**2
 
 
 def test_the_fragments_of_the_study_and_data_pages_run(python_page, tmp_path, monkeypatch):

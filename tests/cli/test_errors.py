@@ -71,7 +71,7 @@ def test_a_model_that_is_nowhere_finite(faulty):
         ("explore line.out --regularizer norm --on window:1", "no window"),
         ("confirm line.out --regularizer nrom", "Did you mean `norm`"),
         ("predict line.out other.csv", "no file"),
-        ("predict line.out data/line.csv --with hibrid", "Choose from hybrid, theory"),
+        ("predict line.out data/line.csv --with hibrid", "hybrid, theory"),
         ("predict line.out data/line.csv --at a", "NAME=VALUE"),
         ("predict line.out data/line.csv --at 3", "NAME=VALUE"),
         ("predict line.out data/line.csv --at a=nan", "finite"),

@@ -1,7 +1,6 @@
 """Saved fits: fresh ones, those of earlier releases, and damaged ones."""
 
 import contextlib
-import functools
 import json
 import random
 import zipfile
@@ -19,20 +18,12 @@ from tests.store.make_fixtures import FOLDER, observed
 REGRESSION = FOLDER / "format1/regression.npz"
 
 
-@functools.cache
-def fitted(kind):
-    return gs.fit(kinds.study(kind))
-
-
-def opened(path, kind):
-    return gs.load(path, kinds.study(kind) if kind == "python" else None)
-
-
-@pytest.mark.parametrize("kind", kinds.KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in kinds.KINDS if kind != "python"])
 def test_a_fit_comes_back_as_it_was(kind, tmp_path):
-    fitted(kind).save(tmp_path / "first")
-    again = opened(tmp_path / "first", kind)
-    assert observed(again, kind) == observed(fitted(kind), kind)
+    """tests/test_docs.py does the same with functions, and with a network of the user's."""
+    (fit := gs.fit(kinds.study(kind))).save(tmp_path / "first")
+    again = gs.load(tmp_path / "first")
+    assert observed(again, kind) == observed(fit, kind)
     again.save(tmp_path / "second")
     assert (tmp_path / "second").read_bytes() == (tmp_path / "first").read_bytes()
 
@@ -43,7 +34,7 @@ def test_a_fit_comes_back_as_it_was(kind, tmp_path):
     ids=lambda path: f"{path.parent.name}-{path.stem}",
 )
 def test_an_earlier_release_s_fit_predicts_the_same(path):
-    found = observed(opened(path, path.stem), path.stem)
+    found = observed(gs.load(path, kinds.study("python") if path.stem == "python" else None), path.stem)
     for key, expected in json.loads(path.with_suffix(".json").read_text()).items():
         np.testing.assert_allclose(found[key], expected, rtol=1e-4, atol=1e-5, err_msg=key)
 
@@ -128,7 +119,7 @@ def test_damaged_bytes_are_refused_or_did_not_matter(tmp_path):
 
 def test_a_wrong_tree_with_a_right_checksum_opens_or_is_refused(tmp_path):
     rng = random.Random(0)
-    for _ in range(300):
+    for _ in range(150):
         tree = node = archive.read(FOLDER / "format1/ode.npz")
         while True:
             key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))

@@ -62,7 +62,7 @@ class Predicted:
     @cached_property
     def outside(self) -> Bool[np.ndarray, " rows"]:
         """Whether a state, an input, or `t` if a net sees it, is outside its range in the fit."""
-        low, high = _extent(part(self.fit, self.using))
+        low, high = _extent(part(self.fit, self.using) if self.at else self.fitted)
         variables = np.concatenate([self.states, self.context.data.inputs], axis=1)
         outside = _beyond(np.moveaxis(variables, 1, -1), low, high)
         if any("t" in seen.names() for net in self.context.system.equations.nets for seen in net.sees):

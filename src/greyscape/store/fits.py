@@ -53,9 +53,9 @@ def load(path: Path, given: Study | None = None) -> tuple[Fit, Study]:
 def describes(results: dict[str, Any], fit: Fit) -> bool:
     """Whether these results are of this fit. A kill between the moves of the two files would part them."""
     run, context = results["run"], fit.context
-    found = [run.get("seed"), run.get("adapt"), run.get("data_sha256")]
-    found += [results.get("equations"), results.get("validation_rmse")]
-    return found == [fit.seed, fit.adapt, context.data.sha256, list(context.system.lines), fit.validation]
+    found = [run.get("seed"), run.get("adapt"), run.get("data_sha256"), results.get("equations")]
+    same = found == [fit.seed, fit.adapt, context.data.sha256, list(context.system.lines)]
+    return same and fit.validation.items() <= results.get("validation_rmse", {}).items()
 
 
 def _witness(fit: Fit) -> np.ndarray:
