@@ -63,3 +63,20 @@ def test_a_landscape_of_another_file_outlives_the_file(folder, tmp_path):
     assert_allclose(heat.z, np.mean(theory**2, axis=-1), rtol=1e-3, atol=1e-6)
     (folder / "report.html").unlink()
     assert "It is not drawn above." in gs.load_result(folder).to_html()
+
+
+def test_twenty_parameters_give_a_small_page_with_each_in_a_slice():
+    rng = np.random.default_rng(0)
+    columns = {f"x{k}": rng.normal(size=200) for k in range(20)}
+    study = gs.Study(
+        equations="y = " + " + ".join(f"b{k}*x{k}" for k in range(20)),
+        parameters={f"b{k}": (0, 3) for k in range(20)},
+        data=columns | {"y": sum(columns.values()) + rng.normal(0, 0.1, 200)},
+        split={"validation": 0},
+    )
+    result = gs.analyse(gs.fit(study))
+    page = result.to_html()
+    assert len(page.encode()) < 10e6
+    pairs = [name.split("/")[2].split(", ") for name in result.figures if name.startswith("landscape/norm/")]
+    assert {name for pair in pairs for name in pair} == set(study.spec.parameters)
+    assert f"{len(pairs)} of the 190 pairs are drawn" in page

@@ -97,6 +97,8 @@ class Result:
             if name in results["regularizers"] and results["regularizers"][name].get("on") != place:
                 name = f"{name} on {place}"
             gallery = gallery.with_placed(name, entry, landscape._surface)
+        if name not in own:
+            results["regularizers"].pop(name, None)  # The newest comes last.
         results["regularizers"][name] = entry
         logged = {"command": "explore", "name": name, "formula": formula, "on": entry.get("on")}
         results["explored"].append(logged | {"parameters": estimates})

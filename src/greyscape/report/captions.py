@@ -57,8 +57,9 @@ def dissent(entry: dict[str, Any]) -> str:
     others = {key: own["estimate"] for key, own in entry["by_regularizer"].items()}
     outside = [f"`{key}`" for key, value in others.items() if value is not None and not low <= value <= high]
     verb = "miss" if outside[1:] else "misses"
-    return f"{' and '.join(outside) if len(outside) < 3 else listed(outside, 4)} {verb} this range." * bool(
-        outside
+    return (
+        f"{' and '.join(outside) if len(outside) < 3 else listed(outside, 4)} {verb} the allowed range."
+        * bool(outside)
     )
 
 
@@ -105,7 +106,7 @@ def slices(atlas: dict[str, Any]) -> str:
         return ""
     return (
         f"{drawn} of the {total} pairs {'is' if drawn == 1 else 'are'} drawn, which bounds time and size. "
-        'In Python, fit.landscape().plot("a", "b") draws any pair.'
+        "In Python, fit.landscape().plot draws any pair."
     )
 
 

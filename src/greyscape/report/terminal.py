@@ -53,7 +53,7 @@ def _model(results: Results) -> list[list[str]]:
         columns.setdefault(entry["role"], {})[entry["name"]] = entry["column"]
     roles = [f"{role}: {_linked(own)}" for role, own in columns.items()]
     return [
-        _wrap(results["title"] or "Study") + _wrap(wording.size(results)),
+        _wrap(results["title"] or "") + _wrap(wording.size(results)),
         ["Equations as fitted", *(line for text in results["equations"] for line in _wrap(text, 2, 4))],
         ["Names", *(line for text in roles for line in _wrap(text, 2, 4))] * bool(roles),
     ]
@@ -160,15 +160,17 @@ def _explored(results: Results, entry: dict[str, Any]) -> list[list[str]]:
         place = "at" if minimum["isolated"] else "along a valley through"
         lines += _wrap(f"{rounding.plain(minimum['value'])} {place} {at}", 2, 4)
     count = sum(other["command"] == "explore" for other in results["explored"])
+    fixed = [f.name for f in wording.families(results["parameters"]) if f.first["decided_by"] == "data"]
     return [
-        _table(rows, 12),
+        _table(rows, 12)
+        + _wrap(f"The data decide {listed(fixed, 8)}, whatever the belief.", 2) * bool(fixed),
         lines * (len(minima) > 1 or not minima[0]["isolated"]),
-        _wrap(f"This is exploration {count} of these data. Trying beliefs until one pleases reuses them."),
+        _wrap(f"Logged as exploration {count}: each try is a reuse of the data."),
     ]
 
 
 def _confirmed(entry: dict[str, Any]) -> list[list[str]]:
-    rows = [["", "explored", "sealed rows", "difference", ""]]
+    rows = [["", "explored", "sealed rows", "the difference lies in", ""]]
     for name, found in entry["parameters"].items():
         values = (rounding.estimate(found[key], found["interval"]) for key in ("explored", "estimate"))
         rows.append([name, *values, rounding.span(found["difference_interval"]), wording.agreement(found)])

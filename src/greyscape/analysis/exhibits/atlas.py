@@ -27,17 +27,23 @@ WORSE = 1.25
 
 @dataclass(frozen=True, eq=False)
 class _Anchored(Slice):
-    """An axis that takes refits has few nodes, so one of them is moved onto `through`."""
+    """An axis that takes refits has few nodes, so one is on `through` and the others crowd around it."""
 
     refits: tuple[bool, ...] = ()
 
     @cached_property
     def axes(self) -> list[np.ndarray]:
-        axes = [np.linspace(0, 1, points) for points in self.shape]
-        for axis, place, refits in zip(axes, self.through[list(self.which)], self.refits, strict=True):
-            if refits:
-                axis[np.abs(axis - place).argmin()] = place
-        return axes
+        places = np.clip(self.through[list(self.which)], 0, 1)
+        return [
+            _crowded(place, points) if refits else np.linspace(0, 1, points)
+            for place, points, refits in zip(places, self.shape, self.refits, strict=True)
+        ]
+
+
+def _crowded(place: float, points: int) -> np.ndarray:
+    below = int(np.clip(round(place * (points - 1)), place > 0, points - 1 - (place < 1)))
+    left, right = (np.linspace(0, 1, count + 1)[1:] ** 1.6 for count in (below, points - 1 - below))
+    return np.r_[place * (1 - left[::-1]), place, place + (1 - place) * right]
 
 
 def anchored(adaptation: Adaptation, grid: Slice) -> Slice:
@@ -62,7 +68,8 @@ def _pace(adaptation: Adaptation) -> int:
 def affordable(surface: Surface, directions: np.ndarray, most: int = MOST_SLICES) -> list[tuple[int, ...]]:
     """The slices to draw. Each parameter is in one before any is in two, and absorbed ones come first."""
     adaptation, absorbed = surface.adaptation, np.sum(directions**2, axis=1)
-    left, chosen, seen, spent = slices(len(absorbed)), [], np.zeros(len(absorbed)), 0.0
+    left, seen, spent = slices(len(absorbed)), np.zeros(len(absorbed)), 0.0
+    chosen: list[tuple[int, ...]] = []
     simulated = adaptation.work * (adaptation.model.cancels is not None)
     while left and len(chosen) < most:
         which = min(left, key=lambda pair: np.sum((seen - 0.4 * absorbed)[list(pair)]))

@@ -14,6 +14,7 @@ from greyscape.analysis.exhibits.correction import FRAMES, at_estimate
 from greyscape.analysis.exhibits.curves import MODELS, chosen_series
 from greyscape.analysis.exhibits.lists import compact, evenly
 from greyscape.analysis.exhibits.points import taken
+from greyscape.data.pieces import whole_series
 from greyscape.fitting.forecast import forecast
 
 MOST_FRAMES, MOST_FIELDS, MOST_NUMBERS, LONGEST = 16, 3, 200_000, 200
@@ -25,7 +26,8 @@ def frames(estimate: Estimate) -> dict[str, Any]:
     data, eq, model = context.data, context.system.equations, chart.adaptation.model
     assert eq.grid
     series = int(chosen_series(fit, 1)[0])
-    pieces = context.pieces(context.used & (context.series == series)).select(np.zeros(1, int))
+    used = context.used & (context.series == series)
+    pieces = context.pieces(used).select(np.zeros(1, int)) if context.encodes else whole_series(data, used)
     pieces = replace(pieces, stop=np.minimum(pieces.stop, pieces.first + LONGEST))
     slots = evenly(np.arange(pieces.lengths[0]), MOST_FRAMES)
     rows, runs = pieces.first[0] + slots, {}
@@ -39,11 +41,11 @@ def frames(estimate: Estimate) -> dict[str, Any]:
     corrections = np.concatenate([at_estimate(estimate, taken(trace, part)) for part in batches])[: len(rows)]
     names, sizes = eq.measured[:MOST_FIELDS], data.grid[-2:]
     side = int((MOST_NUMBERS / 5 / len(names) / len(rows)) ** (1 / len(sizes)))
-    cells = [np.arange(0, size, -(-size // min(side, 400))) for size in sizes]
+    cells = [slice(0, size, -(-size // min(side, 400))) for size in sizes]
 
     def shown(array: np.ndarray) -> list[Any]:
         plane = array[:, data.grid[0] // 2] if len(data.grid) == 3 else array
-        return compact(plane[(slice(None), *np.ix_(*cells))], 4)
+        return compact(plane[:, *cells], 4)
 
     fields = {}
     for k, name in enumerate(names):
@@ -56,7 +58,7 @@ def frames(estimate: Estimate) -> dict[str, Any]:
         "series": titles.series(context, series),
         "held": bool(fit.held[rows].any()),
         "times": compact(data.time[rows] + data.origin[series]),
-        "axes": [compact(index * step) for index, step in zip(cells, eq.grid.spacing[-2:], strict=True)],
+        "axes": [compact(np.r_[cut] * step) for cut, step in zip(cells, eq.grid.spacing[-2:], strict=True)],
         "dimensions": len(data.grid),
         "fields": fields,
         "equations": {name: titles.equation(context, name) for name in names},

@@ -19,12 +19,13 @@ from greyscape.study.expressions import Expr
 from greyscape.study.printing import show
 from greyscape.study.regularizers import parse_regularizer
 
-MOST_PLACED = 4
-"""Landscapes of other rows each have grids of their own, so only the newest are drawn."""
+MOST_EXPLORED, MOST_PLACED = 10, 3
+"""Only the newest explorations are drawn. Those of other rows each need grids of their own."""
+_MAP = "map "
 
 
 def _key(name: str, entry: dict[str, Any]) -> str:
-    return repr((name, entry["formula"], entry.get("on")))
+    return _MAP + repr((name, entry["formula"], entry.get("on")))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,9 @@ class Gallery:
         if fit.adapt == "none":
             at = dict(zip(at, fit.context.values(fit.adaptation.centre).tolist(), strict=True))
         shared = self._once("atlas", lambda: atlas(surface_of(fit, NORM), fit.directions, at))
-        own = {name: entry for name, entry in entries.items() if "on" not in entry}
+        names = [name for name, _, _ in fit.context.system.regularizers]
+        names += [name for name, e in entries.items() if name not in names and "on" not in e][-MOST_EXPLORED:]
+        own = {name: entries[name] for name in names}
         due = {_key(name, e): self._tree(e["formula"]) for name, e in own.items()}
         due = {key: tree for key, tree in due.items() if key not in self.kept}
         drawn = maps(shared, [surface_of(fit, tree) for tree in due.values()])
@@ -103,4 +106,8 @@ class Gallery:
             belief = results["run"]["estimate_with"]
             placed = {f"{belief} on {on}": {"formula": entries[belief]["formula"], "on": on}} | placed
         others = [found for name, entry in placed.items() if (found := self._placed(name, entry))]
-        return self._own(results) + others
+        drawn = self._own(results) + others
+        wanted = {_key(found["name"], found) for found in drawn}
+        for key in [key for key in self.kept if key.startswith(_MAP) and key not in wanted]:
+            del self.kept[key]
+        return drawn

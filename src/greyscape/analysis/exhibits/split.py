@@ -43,7 +43,7 @@ def _view(adaptation: Adaptation) -> tuple[np.ndarray, Callable[[np.ndarray], np
         middle, shape = len(index) // 2, context.data.grid
         cells = evenly(np.arange(shape[-1]), MOST_POINTS)
         line = (..., *(size // 2 for size in shape[:-1]), cells)
-        axis = {
+        axis: dict[str, Any] = {
             "x": compact(cells * grid.spacing[-1]),
             "title": "position, through the middle of the grid" if shape[1:] else "position",
             "time": float(values["t"][middle].flat[0]),

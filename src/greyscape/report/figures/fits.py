@@ -24,9 +24,17 @@ def correction(panel: dict[str, Any]) -> Figure:
     data.append(style.line("correction", knots, panel["curve"], style.CORRECTION, 2.5))
     for dash, (formula, values) in zip(style.DASHES, panel["formulas"].items(), strict=False):
         data.append(style.line(formula, knots, values, style.INK, 1.5, dash, hoverlabel={"namelength": -1}))
+    tick = {"symbol": "line-ns-open", "size": 9, "color": "rgba(102,114,127,0.45)"}
+    data.append(
+        style.dots(
+            "where the data lie", panel["x"], [0] * len(panel["x"]), tick, yaxis="y2", hoverinfo="skip"
+        )
+    )
     across, up = panel["titles"]
     yaxis = style.axis(f"correction to {up}", zeroline=True, zerolinecolor="#c3cad2")
-    return style.figure(data, 260, xaxis=style.axis(across), yaxis=yaxis)
+    rug = {"domain": [0, 0.05], "range": [-1, 1], "visible": False, "fixedrange": True}
+    xaxis = style.axis(across, anchor="y2")
+    return style.figure(data, 270, xaxis=xaxis, yaxis=yaxis | {"domain": [0.06, 1]}, yaxis2=rug)
 
 
 def _within_reach(measured: np.ndarray, models: list[np.ndarray]) -> dict[str, Any]:
@@ -41,6 +49,17 @@ def _within_reach(measured: np.ndarray, models: list[np.ndarray]) -> dict[str, A
     return {"range": [float(ends[0] - spread / 20), float(ends[1] + spread / 20)]}
 
 
+def _held_stretch(x: list[float] | None, held: np.ndarray, measured: np.ndarray) -> list[dict[str, Any]]:
+    """A shade over the held-out rows, if they lie together. Among many markers the open ones do not show."""
+    rows = np.flatnonzero(held)
+    if not x or len(rows) < 2 or (np.isfinite(measured) & ~held)[rows[0] : rows[-1]].any():
+        return []
+    ends = {"x0": x[rows[0]], "x1": x[rows[-1]], "y0": 0, "y1": 1, "yref": "paper"}
+    label = {"text": "held out", "textposition": "top center", "font": {"size": 11, "color": style.GREY}}
+    look = {"fillcolor": "rgba(102,114,127,0.08)", "line": {"width": 0}, "layer": "below"}
+    return [{"type": "rect", "label": label} | ends | look]
+
+
 def data_and_fits(found: dict[str, Any], series: dict[str, Any], name: str) -> Figure:
     """With the residuals below. With no one variable to follow, against the measurement itself."""
     own, held = series["names"][name], np.array(series["held"], bool)
@@ -50,8 +69,9 @@ def data_and_fits(found: dict[str, Any], series: dict[str, Any], name: str) -> F
         "data": (~held, {"color": style.INK, "size": size}),
         "held out": (held, {"color": style.INK, "size": size + 1, "symbol": "circle-open"}),
     }
+    across, up = (np.array(values, object) for values in (x, own["data"]))
     data = [
-        style.dots(label, *(np.array(v, object)[rows].tolist() for v in (x, own["data"])), marker)
+        style.dots(label, across[rows].tolist(), up[rows].tolist(), marker)
         for label, (rows, marker) in markers.items()
         if rows.any()
     ]
@@ -72,4 +92,5 @@ def data_and_fits(found: dict[str, Any], series: dict[str, Any], name: str) -> F
         xaxis=style.axis(found["x_title"] or f"measured {title}", anchor="y2"),
         yaxis=style.axis(title, domain=[0.32, 1], **_within_reach(measured, list(models.values()))),
         yaxis2=residuals,
+        shapes=_held_stretch(series["x"], held, measured),
     )

@@ -19,7 +19,7 @@ DECADES = 6
 """How far below the highest value a log scale reaches."""
 _STAR = {"symbol": "star", "size": 15, "color": "white", "line": {"color": style.INK, "width": 1.3}}
 _VALLEY = {"size": 6, "color": "white", "line": {"color": style.INK, "width": 1.2}}
-_ESTIMATE = {"symbol": "circle-open", "size": 22, "color": style.INK, "line": {"width": 2}}
+_ESTIMATE = {"size": 22, "color": "rgba(255,255,255,0.4)", "line": {"color": style.INK, "width": 2}}
 _PICK = {"symbol": "cross", "size": 12, "color": style.CORRECTION, "line": {"color": "white", "width": 1}}
 _GREYS = [[0, "#ffffff"], [1, "#2b3642"]]
 
@@ -57,6 +57,11 @@ def _marks(sheet: Sheet, estimate: dict[str, float] | None) -> list[Figure]:
 def _upright(sheet: Sheet) -> dict[str, Any]:
     hidden = {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True}
     return {} if sheet["axes"][1:] else {"yaxis2": hidden}
+
+
+def _notes(text: str) -> list[dict[str, Any]]:
+    place = {"xref": "paper", "yref": "paper", "x": 0.5, "y": 0.97, "showarrow": False}
+    return [place | {"text": text, "bgcolor": "white", "borderpad": 4}] * bool(text)
 
 
 def _heat(axes: list[Any], z: Any, **options: Any) -> Figure:
@@ -115,11 +120,8 @@ def landscape(
     array = np.array(values, float)
     log = log and np.nanmin(array, initial=0) >= 0 and np.nanmax(array, initial=0) > 0
     floor = np.nanmax(array, initial=0) / 10**DECADES
-    marks = [
-        *_veil(sheet),
-        *_minima(sheet, [] if sheet["decides"] == "data" else minima),
-        *_marks(sheet, estimate),
-    ]
+    ring, pick = _marks(sheet, estimate)
+    marks = [*_veil(sheet), ring, *_minima(sheet, [] if sheet["decides"] == "data" else minima), pick]
     if sheet["axes"][1:]:
         heights = np.log10(np.maximum(array, floor)) if log else array
         trace = _heat(
@@ -137,7 +139,8 @@ def landscape(
         trace["hovertemplate"] = "%{y:.3g}<extra></extra>"
     height = style.axis(name, **({"type": "log", "dtick": 1} if log else {"rangemode": "tozero"}))
     data = [trace | {"meta": "values", "name": style.text(name)}, *marks]
-    return _frame(sheet, data, height, showlegend=False, **_upright(sheet))
+    notes = _notes("Grey: the hybrid fits worse" if sheet["worse"] else "")
+    return _frame(sheet, data, height, annotations=notes, showlegend=False, **_upright(sheet))
 
 
 def error(sheet: Sheet, estimate: dict[str, float] | None = None) -> Figure:
@@ -168,10 +171,8 @@ def error(sheet: Sheet, estimate: dict[str, float] | None = None) -> Figure:
     note = "" if len(known) else "These data have no measurements to compare with."
     if len(known) == array.size and known.max() <= 1.02 * low:
         note = f"The same everywhere: {low:.2g}%"
-    words = {"text": note, "xref": "paper", "yref": "paper", "x": 0.5, "y": 0.97, "showarrow": False}
-    words |= {"bgcolor": "white", "borderpad": 4}
     data = [trace | {"meta": "error"}, *_marks(sheet, estimate)]
-    return _frame(sheet, data, height, annotations=[words] * bool(note), showlegend=False, **_upright(sheet))
+    return _frame(sheet, data, height, annotations=_notes(note), showlegend=False, **_upright(sheet))
 
 
 def split(found: dict[str, Any], equation: dict[str, Any]) -> Figure:

@@ -20,7 +20,7 @@ def tiled(figures: list[Figure], columns: int = 2) -> Figure:
     layout: dict[str, Any] = {"annotations": [], "showlegend": False}
     for k, figure in enumerate(figures):
         row, column = divmod(k, columns)
-        across = [(column + 0.04 * bool(column)) / columns, (column + 0.74) / columns]
+        across = [(column + 0.14 * bool(column)) / columns, (column + 0.76 + 0.14 * bool(column)) / columns]
         up = [1 - (row + (0.8 if rows > 1 else 1)) / rows, 1 - row / rows]
         x, y, over = (_suffix(number) for number in (k + 1, 2 * k + 1, 2 * k + 2))
         own = figure["layout"]
