@@ -28,8 +28,6 @@ def _sealed_context(fit: Fit, source: Dataset) -> Context:
             "Restore the data, or run the study again."
         )
     data, sealed = sealed_rows(source, spec.split.confirm, dynamic=context.dynamic)
-    if not sealed.any():
-        raise StudyError("split.confirm: the series are too short for any row to have been sealed.")
     rows = np.flatnonzero(np.isin(data.series, data.series[sealed]) if context.dynamic else sealed)
     spec = spec.model_copy(update={"split": type(spec.split)(validation=0)})
     return Context(spec, context.system, take(data, rows), sealed[rows])

@@ -47,7 +47,7 @@ Progress = Callable[[str, float | None], object]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """The theory alone, the hybrid and the network alone, fitted to one study. Nothing changes it."""
+    """The theory alone and the hybrid, fitted to one study. Nothing changes it."""
 
     study: Study
     core: fitting.Fit
