@@ -74,10 +74,10 @@ class Predicted:
     def band(self) -> Float[np.ndarray, "2 rows measured"] | None:
         """Where a new measurement would lie, at the study's level.
 
-        None for fields and encoders, and with `at`: the fit says nothing of the error at values that it did
-        not choose.
+        None for fields, encoders and the network alone, and with `at`: the fit says nothing of the error at
+        values that it did not choose.
         """
-        if self.context.data.grid or self.context.encodes or self.at:
+        if self.context.data.grid or self.context.encodes or self.at or self.using == "network":
             return None
         fitted, run, log = self.fitted, self.run, np.array(self.fitted.problem.model.log)
         if self.using == "hybrid" and "trained" in self.fit.parts:
