@@ -6,7 +6,7 @@ suggested formulas are averaged in the same way, so that they can be compared.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -15,12 +15,14 @@ from scipy import special
 from greyscape.analysis.estimates import Estimate
 from greyscape.analysis.exhibits import points, titles
 from greyscape.analysis.exhibits.lists import at_random, compact
+from greyscape.fitting.building import rms
+from greyscape.fitting.context import Context
 from greyscape.model.parts import Model
 from greyscape.model.terms import Trace
 from greyscape.study.expressions import evaluate, functions
 from greyscape.study.formulas import parse
 
-MOST_PANELS, MOST_FORMULAS, FRAMES, DRAWS, KNOTS = 24, 3, 8, 40, 41
+MOST_PANELS, MOST_FORMULAS, FRAMES, DRAWS, KNOTS = 12, 3, 8, 40, 41
 
 
 def _seen(model: Model, target: str) -> list[str]:
@@ -61,52 +63,66 @@ def _changes(estimate: Estimate, trace: Trace, rows: np.ndarray) -> Float[np.nda
     return np.array(changes)
 
 
-def correction(estimate: Estimate, terms: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
-    """`terms` are the suggested formulas, by equation."""
-    chart, context = estimate.chart, estimate.fit.context
+class _Sample(NamedTuple):
+    """Some of the fitted points, or of a field's cells."""
+
+    variables: dict[str, Float[np.ndarray, " points"]]
+    values: dict[str, Float[np.ndarray, " points"]]
+    """f_D of each equation."""
+    changes: dict[str, Float[np.ndarray, "draws points"]]
+    """Empty with an encoder, whose errors say nothing of the noise."""
+
+
+def _sample(estimate: Estimate) -> _Sample:
+    chart = estimate.chart
     problem = chart.adaptation.fitted.problem
     model, rows = problem.model, problem.layout.rows[problem.points()]
-    index = at_random(np.arange(len(rows)), FRAMES if context.data.grid else points.POINTS)
+    index = at_random(np.arange(len(rows)), FRAMES if model.equations.grid else points.POINTS)
     trace = points.taken(chart.adaptation.trace(chart.solution), index)
     values = np.moveaxis(at_estimate(estimate, trace), 1, 0).reshape(len(model.formulas), -1)
-    columns = {key: column.ravel() for key, column in points.variables(model, trace).items()}
-    finite = np.isfinite([*values, *columns.values()]).all(axis=0)
-    kept = at_random(np.flatnonzero(finite), 2 * points.POINTS)
-    columns = {key: column[kept] for key, column in columns.items()}
-    changes = None
-    if "hybrid" in estimate.fit.parts:
-        changes = np.moveaxis(_changes(estimate, trace, rows[index]), 2, 0)
-        changes = changes.reshape(len(values), DRAWS, -1)[..., kept]
-    factor = special.ndtri((1 + context.spec.analysis.level) / 2)
-    varying = [key for key, column in columns.items() if len(column) and np.ptp(column)]
-    wanted = [
-        (target, key)
-        for target in model.corrected
-        for key in [key for key in _seen(model, target) if key in varying] or varying[:1]
-    ]
-    places = {key: compact(columns[key], 4) for key in varying}
-    targets = list(model.formulas)
-    heights = {target: compact(values[targets.index(target), kept], 4) for target in model.corrected}
-    panels = []
-    for target, key in wanted[:MOST_PANELS]:
-        k, (knots, smooth) = targets.index(target), _smoother(columns[key])
-        curve = smooth @ values[k, kept]
-        half = None if changes is None else factor * np.sqrt(np.mean((changes[k] @ smooth.T) ** 2, axis=0))
-        formulas = {
-            term["formula"]: evaluate(parse(term["formula"]), columns, functions(np)) + 0 * columns[key]
-            for term in terms.get(target, [])[:MOST_FORMULAS]
-        }
-        panels.append(
-            {
-                "equation": target,
-                "variable": key,
-                "titles": [titles.variable(context, key), titles.equation(context, target)],
-                "x": places[key],
-                "y": heights[target],
-                "knots": compact(knots),
-                "curve": compact(curve),
-                "band": None if half is None else compact([curve - half, curve + half]),
-                "formulas": {text: compact(smooth @ own) for text, own in formulas.items()},
-            }
-        )
-    return {"panels": panels, "of": len(wanted)}
+    variables = {key: column.ravel() for key, column in points.variables(model, trace).items()}
+    kept = at_random(np.flatnonzero(np.isfinite([*values, *variables.values()]).all(0)), 2 * points.POINTS)
+    changes = (
+        np.moveaxis(_changes(estimate, trace, rows[index]), 2, 0) if "hybrid" in estimate.fit.parts else []
+    )
+    return _Sample(
+        {key: column[kept] for key, column in variables.items()},
+        dict(zip(model.formulas, values[:, kept], strict=True)),
+        {key: own.reshape(DRAWS, -1)[:, kept] for key, own in zip(model.formulas, changes, strict=False)},
+    )
+
+
+def _panel(context: Context, sample: _Sample, target: str, key: str, formulas: list[str]) -> dict[str, Any]:
+    x = sample.variables[key]
+    knots, smooth = _smoother(x)
+    curve, band = smooth @ sample.values[target], None
+    if sample.changes:
+        half = special.ndtri((1 + context.spec.analysis.level) / 2) * rms(sample.changes[target] @ smooth.T)
+        band = compact([curve - half, curve + half])
+    suggested = {text: evaluate(parse(text), sample.variables, functions(np)) + 0 * x for text in formulas}
+    return {
+        "equation": target,
+        "variable": key,
+        "titles": [titles.variable(context, key), titles.equation(context, target)],
+        "x": compact(x, 4),
+        "y": compact(sample.values[target], 4),
+        "knots": compact(knots),
+        "curve": compact(curve),
+        "band": band,
+        "formulas": {text: compact(smooth @ own) for text, own in suggested.items()},
+    }
+
+
+def correction(estimate: Estimate, terms: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
+    """`terms` are the suggested formulas. Of too many panels, those stay whose curves vary most."""
+    model, sample = estimate.chart.adaptation.model, _sample(estimate)
+    varying = [key for key, column in sample.variables.items() if len(column) and np.ptp(column)]
+    panels, count = [], 0
+    for target in model.corrected:
+        keys = [key for key in _seen(model, target) if key in varying] or varying[:1]
+        formulas = [term["formula"] for term in terms.get(target, [])[:MOST_FORMULAS]]
+        own = [_panel(estimate.fit.context, sample, target, key, formulas) for key in keys]
+        ranks = np.argsort([-np.std(np.array(panel["curve"], float)) for panel in own])
+        panels += [own[k] for k in sorted(ranks[: max(MOST_PANELS // len(model.corrected), 1)])]
+        count += len(own)
+    return {"panels": panels[:MOST_PANELS], "of": count}

@@ -203,7 +203,11 @@ const landscapes = (() => {
     for (const _ of state.choice.splits) {
       byId("splits").append(Object.assign(document.createElement("div"), { className: "plot" }));
     }
-    await choose(tabs.find((tab) => "first" in tab.dataset) ?? tabs[0]);
+    const first = tabs.find((tab) => "first" in tab.dataset) ?? tabs[0];
+    // Where one corner towers over the rest, a linear scale would show nothing else.
+    const heights = known(report.landscapes[first.value].values[0]).sort((a, b) => a - b);
+    byId("log").checked = heights[heights.length >> 1] < heights.at(-1) / 50;
+    await choose(first);
     for (const tab of tabs) tab.addEventListener("click", () => choose(tab));
     byId("pair").addEventListener("change", ({ target }) => {
       Object.assign(state, { sheet: Number(target.value), pick: null });
