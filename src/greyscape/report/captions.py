@@ -33,6 +33,14 @@ def headline(results: Results) -> str:
     return f"{len(usable)} of the {total} parameters {verb} stable: {listed(usable, 6)}."
 
 
+def outlook(results: Results) -> str:
+    """The other two answers, which many parameters would push off the first screen."""
+    missing = (
+        "The theory lacks something" if results["missing"]["detected"] else "Nothing missing was detected"
+    )
+    return f"{missing}. Forecast with the {wording.MODELS[results['predict_with']]}."
+
+
 def _reason(verdict: str) -> str:
     return {
         "unreliable": "the fit failed a check",

@@ -60,6 +60,11 @@ def _place(adaptation: Adaptation, values: dict[str, float]) -> Float[np.ndarray
     return np.where(np.abs(unit - adaptation.centre) < 1e-9, adaptation.centre, unit)
 
 
+def _work(adaptation: Adaptation) -> float:
+    """Of one simulation of the rows that the landscape is on."""
+    return Adaptation(adaptation.placed(adaptation.fitted.solution), adaptation.shifted).work
+
+
 def _pace(adaptation: Adaptation) -> int:
     """The operations of nets that see θ are products of matrices, which run this much faster than others."""
     return 1 if adaptation.model.cancels is None else 8
@@ -70,7 +75,7 @@ def affordable(surface: Surface, directions: np.ndarray, most: int = MOST_SLICES
     adaptation, absorbed = surface.adaptation, np.sum(directions**2, axis=1)
     left, seen, spent = slices(len(absorbed)), np.zeros(len(absorbed)), 0.0
     chosen: list[tuple[int, ...]] = []
-    simulated = adaptation.work * (adaptation.model.cancels is not None)
+    simulated = _work(adaptation) * (adaptation.model.cancels is not None)
     while left and len(chosen) < most:
         which = min(left, key=lambda pair: np.sum((seen - 0.4 * absorbed)[list(pair)]))
         side, slow = COARSEST[len(which)], int(np.sum(~adaptation.shifted[list(which)]))
@@ -93,16 +98,25 @@ def _percent(loss: np.ndarray) -> np.ndarray:
     return 100 * np.sqrt(loss)
 
 
+def _loss(adaptation: Adaptation, grid: Slice, own: float, budget: float) -> tuple[Slice, np.ndarray]:
+    """The loss, and the grid that it is on. Along exact parameters it is `own` throughout."""
+    size = len(grid.which)
+    if adaptation.model.cancels is not None:
+        # The work counts only a net's last layer, which is about a tenth of a deep one.
+        side = int(np.clip((budget / 10 / _work(adaptation)) ** (1 / size), 3, 9))
+        coarse = Slice(grid.through, grid.which, (side,) * size)
+        return coarse, adaptation.loss(coarse.units, frozen=True).reshape(coarse.shape)
+    if adaptation.shifted[list(grid.which)].all():
+        return Slice(grid.through, grid.which, (2,) * size), np.full((2,) * size, own)
+    return grid.loss(adaptation)
+
+
 def sheet(
     adaptation: Adaptation, directions: np.ndarray, grid: Slice, own_loss: float, budget: float = BUDGET / 2
 ) -> dict[str, Any]:
     """One slice's axes and error. `own_loss` is the loss at `grid.through`."""
     context, which = adaptation.context, list(grid.which)
-    if adaptation.shifted[which].all() and adaptation.model.cancels is None:
-        coarse = Slice(grid.through, grid.which, (2,) * len(which))
-        loss = np.full(coarse.shape, own_loss)
-    else:
-        coarse, loss = grid.loss(adaptation, budget / 100)  # The count leaves out a deep net's hidden layers.
+    coarse, loss = _loss(adaptation, grid, own_loss, budget)
     shares = np.sum(directions[which] ** 2, axis=1)
     decides = "belief" if (shares > 0.98).all() else "data" if (shares < 0.02).all() else "both"
     worse = ~(loss <= WORSE**2 * own_loss) & bool(np.isfinite(own_loss))

@@ -81,11 +81,18 @@ byId("time")?.addEventListener(
   }),
 );
 
-// From the top down, pausing so that the first screen shows at once.
+// What is nearest to the screen comes next, and the pauses let the page scroll meanwhile.
 addEventListener("DOMContentLoaded", async () => {
-  for (const element of document.querySelectorAll("[data-figure], #landscape")) {
+  const due = [...document.querySelectorAll("[data-figure], #landscape")];
+  const distance = (element) => {
+    const { top, bottom } = element.getBoundingClientRect();
+    return Math.max(top - innerHeight, -bottom, 0);
+  };
+  while (due.length) {
+    const gaps = due.map(distance);
+    const [element] = due.splice(gaps.indexOf(Math.min(...gaps)), 1);
     await (element.dataset.figure ? drawNamed(element) : landscapes.start());
     await new Promise((resume) => setTimeout(resume));
   }
-  document.body.dataset.drawn = Math.round(performance.now());
+  document.body.dataset.drawn = "";
 });
