@@ -115,7 +115,7 @@ def missing(results: Results) -> tuple[str, str]:
 
 def fitted_with(term: dict[str, Any]) -> str:
     """The parameters that a suggested formula goes with."""
-    return listed((f"{key} = {rounding.plain(value, 4)}" for key, value in term["parameters"].items()), 6)
+    return listed((f"{key} = {rounding.plain(value)}" for key, value in term["parameters"].items()), 6)
 
 
 def equation(results: Results, name: str) -> str:

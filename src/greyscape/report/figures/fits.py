@@ -85,7 +85,7 @@ def data_and_fits(found: dict[str, Any], series: dict[str, Any], name: str) -> F
         )
         below = {"yaxis": "y2", "showlegend": False}
         data.append(style.dots(f"data − {label}", x, compact(measured - models[key], 3), marker, **below))
-    residuals = style.axis("residual", domain=[0, 0.26], zeroline=True, zerolinecolor=style.GREY, nticks=4)
+    residuals = style.axis("residual", domain=[0, 0.26], zeroline=True, zerolinecolor=style.GREY, nticks=6)
     return style.figure(
         data,
         340,
