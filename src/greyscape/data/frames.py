@@ -48,3 +48,16 @@ def denoised(frames: Float[np.ndarray, "frames *grid"], noise: float, periodic: 
     )
     inverse = fft.ifftn if periodic else fft.idctn
     return inverse(modes.reshape(frames.shape), axes=tuple(range(1, frames.ndim)), norm="ortho").real
+
+
+def filled(frames: Float[np.ndarray, "frames *grid"]) -> Float[np.ndarray, "frames *grid"]:
+    """Each missing cell as the mean of its neighbours, from the edge of a gap inward."""
+    frames, size = frames.astype(float), (1,) + (3,) * (frames.ndim - 1)
+    while not (known := np.isfinite(frames)).all():
+        from scipy import ndimage
+
+        share = ndimage.uniform_filter(known.astype(float), size)
+        if not (edge := ~known & (share > 1e-9)).any():
+            break
+        frames[edge] = ndimage.uniform_filter(np.nan_to_num(frames), size)[edge] / share[edge]
+    return np.nan_to_num(frames)
