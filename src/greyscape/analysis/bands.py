@@ -59,7 +59,8 @@ class Band:
 
     @cached_property
     def _noise(self) -> Noise:
-        return Noise(Curvature(self.fitted))
+        """A misfit looks like slow noise, most of which the fit took out. New data will misfit no more."""
+        return Noise(Curvature(self.fitted), most=1.5)
 
     @cached_property
     def _everywhere(self) -> Problem:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
-from greyscape.data.pieces import Pieces
+from greyscape.data.pieces import Pieces, sample
 from greyscape.fitting.context import Context
 from greyscape.fitting.forecast import Forecast, forecast
 from greyscape.fitting.problem import Fitted, Problem, Solver
@@ -16,6 +16,8 @@ from greyscape.model.simulation import Trajectory
 
 SHARE, DIGITS = 0.02, 1e-5
 """A finer solver may move a prediction by this share of the noise, and this share of its own size."""
+CHECKED = 100_000
+"""Of larger data, the solver is chosen on a sample of this many numbers."""
 
 
 class Refined(NamedTuple):
@@ -38,9 +40,18 @@ def _finer(problem: Problem) -> list[Solver]:
 
 def refined(fitted: Fitted, context: Context, pieces: Pieces, warmup: int | None) -> Refined:
     """The forecast with the first solver that the next finer one agrees with."""
-    own = fitted.problem.context
+    own, unsettled = fitted.problem.context, np.zeros(len(context.series), bool)
+    few = sample(pieces, CHECKED // context.width, np.random.default_rng(0))
+    if len(few) < len(pieces):
+        solver = refined(fitted, context, few, warmup).forecast.fitted.problem.solver
+        ahead = forecast(
+            Fitted(replace(fitted.problem, solver=solver), fitted.solution), context, pieces, warmup
+        )
+        return Refined(ahead, ahead.fitted.problem.simulate(ahead.fitted.solution), unsettled)
+    # A net has taken up the solver's small errors along with the missing term.
+    share, digits = (0.5, 1e-3) if fitted.problem.model.active else (SHARE, DIGITS)
     noise = np.median(own.data.sd[own.used], axis=0) * np.maximum(
-        SHARE * fitted.solution.noise, DIGITS * own.scale
+        share * fitted.solution.noise, digits * own.scale
     )
     noise = noise.reshape(-1, *[1] * len(context.data.grid))
 
@@ -51,7 +62,6 @@ def refined(fitted: Fitted, context: Context, pieces: Pieces, warmup: int | None
         return ahead, ahead.fitted.problem.simulate(ahead.fitted.solution)
 
     ahead, trajectory = attempt(fitted.problem.solver)
-    unsettled = np.zeros(len(context.series), bool)
     for solver in _finer(fitted.problem):
         problem, solution = ahead.fitted
         finer = replace(problem, solver=solver).simulate(solution).comparable
