@@ -13,8 +13,8 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float
 
+from greyscape.analysis.chart import STEP
 from greyscape.analysis.estimates import NORM, Estimate, is_structural
-from greyscape.analysis.minima import STEP
 from greyscape.fitting.building import rms, thinned
 from greyscape.model.parts import theory_alone
 from greyscape.model.terms import pointwise, target_slopes
@@ -24,6 +24,11 @@ from greyscape.model.terms import pointwise, target_slopes
 class Allowance:
     estimate: Estimate
     """Under `norm`, or under a structural belief."""
+
+    @property
+    def factor(self) -> float:
+        """√(k²−1)"""
+        return float(np.sqrt(self.estimate.fit.context.spec.analysis.allowance**2 - 1))
 
     @cached_property
     def _grams(self) -> Float[np.ndarray, "targets d d"]:
@@ -121,7 +126,7 @@ def tolerances(estimate: Estimate) -> Float[np.ndarray, " entries"]:
 
 
 def anchor(estimate: Estimate) -> Estimate:
-    """The estimate that `allowed` is centred on: the smallest correction, within a structural belief if any."""
+    """What `allowed` is centred on: the smallest correction, within a structural belief if there is one."""
     return (
         estimate
         if is_structural(estimate.formula) or estimate.formula == NORM

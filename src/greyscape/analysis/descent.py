@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -60,32 +59,3 @@ def descend(function: Function, starts: Float[np.ndarray, "starts d"]) -> tuple[
         )
         inverse[rows] = np.where(learns, updated, 2 * inverse[rows])
     return x, value
-
-
-class Quadratic(NamedTuple):
-    """An array-valued function of d coordinates, to second order around 0."""
-
-    value: Float[np.ndarray, " *shape"]
-    gradient: Float[np.ndarray, "d *shape"]
-    hessian: Float[np.ndarray, "d d *shape"]
-
-    @classmethod
-    def around(cls, function: Callable[[np.ndarray], np.ndarray], size: int, step: float) -> Quadratic:
-        """From differences. `function` takes rows of coordinates."""
-        axes, (i, j) = step * np.eye(size), np.triu_indices(size, 1)
-        pairs = axes[i] + axes[j]
-        values = function(np.r_[np.zeros((1, size)), axes, -axes, pairs, -pairs])
-        centre, up, down, both_up, both_down = np.split(values, np.cumsum([1, size, size, len(pairs)]))
-        hessian, bends = np.zeros((size, size, *centre.shape[1:])), up + down - 2 * centre
-        hessian[i, j] = hessian[j, i] = (both_up + both_down - 2 * centre - bends[i] - bends[j]) / 2
-        hessian[range(size), range(size)] = bends
-        return cls(centre[0], (up - down) / (2 * step), hessian / step**2)
-
-    def __call__(self, x: Float[np.ndarray, "*rows d"]) -> Float[np.ndarray, "*rows *shape"]:
-        size = x.shape[-1]
-        rows = x.reshape(-1, size)
-        slopes = (
-            self.gradient.reshape(size, -1)
-            + (rows @ self.hessian.reshape(size, -1)).reshape(len(rows), size, -1) / 2
-        )
-        return self.value + np.einsum("ri,rik->rk", rows, slopes).reshape(*x.shape[:-1], *self.value.shape)

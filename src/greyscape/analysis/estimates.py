@@ -8,10 +8,13 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float
 
-from greyscape.analysis.descent import Quadratic, descend
-from greyscape.analysis.minima import STEP, Chart, Minimum, find_minima, undecided
+from greyscape.analysis.approximations import Quadratic
+from greyscape.analysis.chart import STEP, Chart
+from greyscape.analysis.descent import descend
+from greyscape.analysis.minima import find_minima, undecided
 from greyscape.analysis.noise import Noise
 from greyscape.analysis.surface import Surface
+from greyscape.analysis.valleys import Minimum
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.fit import Fit
 from greyscape.model.terms import Moments, moment_slopes
@@ -51,7 +54,8 @@ def minima_of(surface: Surface, directions: np.ndarray) -> list[Minimum]:
         memo[key] = find_minima(surface, directions)
     if not memo[key]:
         raise StudyError(
-            "regularizer: it has no finite value anywhere in the parameters' ranges. Check its logs and divisions."
+            "regularizer: it has no finite value anywhere in the parameters' ranges.\n"
+            "Check its logs and divisions."
         )
     return memo[key]
 

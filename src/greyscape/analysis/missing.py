@@ -15,6 +15,7 @@ from greyscape.fitting.evidence import Spectrum
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.problem import Fitted, Problem
 from greyscape.model import parts
+from greyscape.model.absorption import suspects
 from greyscape.model.networks import Network
 from greyscape.model.parts import Model
 
@@ -85,7 +86,7 @@ def anything_missing(fit: Fit) -> Test:
 def beyond_the_nets(fit: Fit) -> Test:
     """The test of a restriction: on the hybrid's residuals, with bare nets."""
     system, hybrid = fit.context.system, fit.parts["hybrid"]
-    carriers, old = system.equations.carriers, hybrid.solution.network
+    carriers, old = suspects(hybrid.problem.model), hybrid.solution.network
     new = _new_network(fit, parts.add_nets(parts.theory_alone(system), carriers))
     assert old
     network = {

@@ -45,7 +45,8 @@ def library(extents: dict[str, np.ndarray]) -> list[str]:
 def _search(effects: np.ndarray, target: np.ndarray, score: Any) -> list[tuple[int, ...]]:
     """The best subsets of the columns, by a beam that adds one at a time and then tries swaps."""
     gram, pull, total = effects.T @ effects, effects.T @ target, target @ target
-    usable, scores = np.flatnonzero(np.diag(gram) > 1e-9), {(): score(total, 0)}
+    usable = np.flatnonzero(np.diag(gram) > 1e-9)
+    scores: dict[tuple[int, ...], float] = {(): score(total, 0)}
 
     def extend(chosen: tuple[int, ...]) -> None:
         index = list(chosen)

@@ -1,4 +1,4 @@
-"""What the residuals say about the noise, and the variances that follow: a sandwich for AR(1), uneven noise."""
+"""What the residuals say of the noise, and the variances that follow: a sandwich for uneven AR(1) noise."""
 
 from __future__ import annotations
 
@@ -48,6 +48,8 @@ class Noise:
 
     curvature: Curvature
     hold: np.ndarray | None = None
+    most: float = np.inf
+    """How many times larger than the residuals the noise may be taken to be."""
 
     @cached_property
     def solve(self) -> Solve:
@@ -62,7 +64,7 @@ class Noise:
 
     @cached_property
     def sizes(self) -> Float[np.ndarray, " residuals"]:
-        """The noise's relative size at each residual: it may vary with the signal, the time and the series."""
+        """The noise's relative size at each residual: it may vary with signal, time and series."""
         problem, solution = self.curvature.fitted
         residuals, context = problem.residuals, problem.context
         squares, variance = self.curvature.linear.residual**2 + 1e-300, np.ones(len(residuals.row))
@@ -111,7 +113,11 @@ class Noise:
         place = float(posterior @ grid / posterior.sum()) if len(later) else 0.0
         rho, share = np.tanh(place), np.exp(np.interp(place, np.arctanh(_TRIED), np.log(kept + 1e-9)))
         freedom = count * kept[0] / np.mean(white**2) * (1 - rho) / (1 + rho)
-        return float(rho), float(np.sqrt(size / share * np.mean(white**2))), max(float(freedom), 2.0)
+        return (
+            float(rho),
+            min(float(np.sqrt(size / share * np.mean(white**2))), self.most),
+            max(float(freedom), 2.0),
+        )
 
     @property
     def rho(self) -> float:

@@ -8,8 +8,8 @@ import numpy as np
 
 from greyscape.analysis import quantities
 from greyscape.analysis.estimates import Estimate, minima_of, surface_of
-from greyscape.analysis.minima import Minimum
 from greyscape.analysis.quantities import Range
+from greyscape.analysis.valleys import Minimum
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit
 from greyscape.study.expressions import Expr, evaluate, functions
@@ -73,6 +73,7 @@ def edge_warnings(fit: Fit, formula: Expr) -> list[str]:
             value = evaluate(arg, fit.context.known(adaptation.centre), functions(np))
             if min(value - low, high - value) < 0.05 * (high - low):
                 warnings.append(
-                    f"norm_where looks at {key} = {value:.4g}, at or past the edge of the data ({low:.4g} to {high:.4g}), where the correction is least sure."
+                    f"norm_where looks at {key} = {value:.4g}, at or past the edge of the data "
+                    f"({low:.4g} to {high:.4g}), where the correction is least sure."
                 )
     return warnings

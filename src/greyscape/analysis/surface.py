@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from greyscape.analysis.descent import Quadratic
+from greyscape.analysis.approximations import Chebyshev, Quadratic
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.model.runtime import spread_points
 from greyscape.model.terms import Moments, Terms
@@ -72,7 +72,7 @@ class Surface:
 
     @property
     def closed_form(self) -> Callable[[np.ndarray], np.ndarray] | None:
-        """Where f_T is linear in the exact parameters, the moments are quadratic, and free at any data size."""
+        """Where f_T is linear in the exact parameters, the moments are quadratic: free at any size."""
         memo, key = self.adaptation.memo, ("quadratic", self.function)
         if key not in memo:
             possible = isinstance(self.regularizer, Expr) and self.adaptation.model.cancels is None
@@ -96,6 +96,16 @@ class Surface:
         if not (np.abs(quadratic(probes) - true) <= 1e-8 * np.abs(true).max(axis=1, keepdims=True)).all():
             return None
         return lambda units: quadratic((context.values(units[:, which], which) - centre) / step)
+
+    @property
+    def table(self) -> Chebyshev | None:
+        """The means over the whole ranges of up to three shifted parameters, if a few seconds buy them."""
+        adaptation, key = self.adaptation, ("table", self.function)
+        which = np.flatnonzero(adaptation.shifted)
+        nodes = min(int((3e9 / self.cost) ** (1 / len(which))), (33, 21, 11, 0)[min(len(which), 4) - 1])
+        if key not in adaptation.memo and nodes >= 9:
+            adaptation.memo[key] = Chebyshev.of(self.means, adaptation.centre, which, nodes)
+        return adaptation.memo.get(key)
 
     @cached_property
     def cost(self) -> float:

@@ -10,8 +10,8 @@ from jaxtyping import Float
 from scipy import special
 
 from greyscape.analysis import quantities
-from greyscape.analysis.minima import gap
 from greyscape.analysis.noise import Noise
+from greyscape.analysis.valleys import gap
 from greyscape.fitting.adaptation import Curvature
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.marquardt import Marquardt
@@ -69,7 +69,7 @@ class TheoryOnly:
         return float(special.ndtri((1 + self.fit.context.spec.analysis.level) / 2) ** 2)
 
     def _open_side(self, entry: int, edge: int) -> bool:
-        """Whether the data cannot tell the best value from the range's edge, nor from values well beyond it."""
+        """Whether the data cannot tell the best value from the range's edge, nor from values beyond it."""
         problem, solution = self.fit.parts["theory"]
         context, others = problem.context, np.arange(len(self.unit)) != entry
         parameter = context.owner[entry]

@@ -25,7 +25,7 @@ class Evidence(NamedTuple):
 
 _REMEDIES = {
     "optimiser": "the optimiser did not settle. Narrow the ranges, or try another --seed",
-    "solver": "the solver's answer kept changing as its steps shrank. Look for a jump or a blow-up in the equations",
+    "solver": "the solver's answer changed as its steps shrank. Look for a jump or a blow-up",
     "adaptation": 'the network did not adapt across the ranges. Narrow them, or set adapt = "refit"',
 }
 

@@ -19,7 +19,7 @@ def _read(activation: str, encoder: Any, seen: Any) -> Any:
 
 
 def window_values(fit: Fit, problem: Problem | None = None) -> dict[str, np.ndarray]:
-    """For each parameter that is per window, its value in each piece of `problem`, by default the fit's own."""
+    """Each per-window parameter's value in each piece of `problem`, by default the fit's own."""
     if fit.reader is None:
         return {}
     problem = problem or fit.parts["trained"].problem

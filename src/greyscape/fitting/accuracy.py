@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -43,7 +44,7 @@ def _change(coarse: Problem, fine: Problem, solution: Solution, allowed: Callabl
 def _coarsest(
     ladder: list[Problem], solution: Solution, allowed: Callable[..., np.ndarray]
 ) -> Problem | None:
-    steps = zip(ladder, ladder[1:], strict=False)
+    steps = itertools.pairwise(ladder)
     return next((coarse for coarse, fine in steps if _change(coarse, fine, solution, allowed) <= 1), None)
 
 

@@ -162,7 +162,7 @@ class Adaptation:
         size = trace.points.states.size + trace.points.inputs.size + 1
         batch = (
             1
-            if not self.shifted.any() or self.model.cancels is not None and size > 4000
+            if not self.shifted.any() or (self.model.cancels is not None and size > 4000)
             else int(np.clip(2 ** int(math.log2(1e5 / size + 1)), 1, 256))
         )
         # Nets that do not see θ run once a batch, so a whole grid on large data takes wider ones.
@@ -204,29 +204,3 @@ class Adaptation:
             return np.full(len(rows), problem.error(solution) if len(problem.residuals.place) else np.nan)
 
         return self._grouped(evaluate, units, ~self.shifted | frozen)
-
-
-def absorbed_directions(
-    fitted: Fitted, exact: Bool[np.ndarray, " parameters"]
-) -> Float[np.ndarray, "parameters d"]:
-    """Orthonormal directions in which the nets make up for a change, so that the loss cannot decide.
-
-    Besides the `exact` parameters, they are those in which most of the loss's curvature comes from the
-    heads' prior, or next to none of what the data said without the nets is left.
-    """
-    axes, rest = np.eye(len(exact)), ~exact
-    if not rest.any():
-        return axes
-    curvature, (problem, solution) = Curvature(fitted), fitted
-    response = curvature.responses(axes[rest])
-    effects = curvature.linear.apply(response)
-    data, prior = effects.T @ effects, response.T @ (curvature.prior[:, None] * response)
-    bare = problem.linearise(curvature.unknowns, solution, problem.free(len(response), heads=False))
-    effects = bare.apply(responses(bare.inverse(curvature.ridge), curvature.common[rest]))
-    prior += 1e-7 * effects.T @ effects
-    total = data + prior + 1e-3 * np.eye(len(data))
-    whiten = np.linalg.inv(np.linalg.cholesky(total + np.diag(1e-12 * np.diag(total))))
-    shares, turns = np.linalg.eigh(whiten @ prior @ whiten.T)
-    if (shares > 0.5).all():
-        return axes
-    return np.c_[axes[:, exact], axes[:, rest] @ np.linalg.qr(whiten.T @ turns[:, shares > 0.5])[0]]

@@ -46,16 +46,20 @@ def rms(array: np.ndarray) -> np.ndarray:
 
 
 def target_scales(context: Context, model: Model, trace: Trace) -> Float[np.ndarray, " targets"]:
-    """A typical size of each equation: that of the theory, or of what the data do if that is larger."""
-    scales, eq = rms(targets_at(model, trace)), model.equations
+    """A typical size of each equation. A rate's is the theory's, or what the data do if that is larger."""
+    targets, eq = targets_at(model, trace), model.equations
+    scales = rms(targets)
     duration = float(np.median(context.data.time[context.data.offsets[1:] - 1])) or 1.0
+    rows = np.linspace(0, len(context.series) - 1, max(SURVEYED // context.width, 2)).astype(int)
     for index, key in enumerate(model.formulas):
         if key in eq.states:
-            shown = trace.points.states[:, index].std() / duration
+            scales[index] = max(scales[index], trace.points.states[:, index].std() / duration)
         else:
-            shown = np.nanstd(context.data.measured[:SURVEYED, eq.measured.index(key)])
-        scales[index] = max(scales[index], shown) or 1.0
-    return scales
+            # A measured formula's own size says little, as its origin is arbitrary.
+            measured = context.data.measured[np.unique(rows), eq.measured.index(key)]
+            offset = np.nanmean(measured) - np.nanmean(targets[:, index])
+            scales[index] = np.hypot(np.nanstd(measured), offset)
+    return np.where(scales > 0, scales, 1.0)
 
 
 def split_module(module: Any) -> tuple[list[np.ndarray], Any]:
@@ -145,7 +149,7 @@ def imitate(
 
 
 def make_encoder(windows: np.ndarray, sizes: tuple[int, ...], rng: np.random.Generator) -> dict[str, Any]:
-    """Reads `sizes[-1]` numbers off a window (slots, measured), at first its whitened principal components."""
+    """Reads `sizes[-1]` numbers off a window (slots, measured): at first, whitened principal components."""
     center, spread = windows.mean(axis=(0, 1)), windows.std(axis=(0, 1)) + 1e-300
     z = ((windows - center) / spread).reshape(len(windows), -1)
     changes = np.diff(np.eye(z.shape[1]).reshape(-1, *windows.shape[1:]), axis=1).reshape(z.shape[1], -1)

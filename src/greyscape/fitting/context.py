@@ -200,7 +200,7 @@ class Context:
         assert grid
         starts = np.zeros((len(rows), len(self.system.initial), *self.data.grid))
         for state, column in self.state_columns.items():
-            starts[:, state] = np.nan_to_num(self.data.measured[rows, column])
+            starts[:, state] = frames.filled(self.data.measured[rows, column])
             if self.system.initial[state].kind == "estimated":
                 starts[:, state] = frames.denoised(starts[:, state], self._frame_noise[state], grid.periodic)
         return starts

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -20,7 +20,7 @@ class Forecast(NamedTuple):
     warm: Pieces
     """The first rows of each piece, from which its start was taken. They are never scored."""
 
-    def errors(self, predicted: np.ndarray | None = None) -> tuple[Float[np.ndarray, " scored"], np.ndarray]:
+    def errors(self, predicted: Any = None) -> tuple[Float[np.ndarray, " scored"], np.ndarray]:
         """Prediction less measurement, in the data's units, and which measured name each is of."""
         problem, solution = self.fitted
         residuals, context = problem.residuals, problem.context
@@ -64,9 +64,10 @@ def _warm_rows(problem: Problem, warmup: int | None) -> Pieces:
     wanted = np.where(hidden > 0, np.minimum(np.clip(counts // 10, 2 * hidden + 2, 50), (counts + 1) // 2), 1)
     wanted = np.minimum(wanted if warmup is None else warmup, counts) * unknown.any(axis=1)
     if (blind := np.flatnonzero(unknown.any(axis=1) & (wanted == 0))).size:
+        label = context.data.labels[context.series[pieces.first[blind[0]]]]
         state = problem.model.equations.states[unknown[blind[0]].argmax()]
         raise StudyError(
-            f"Series `{context.data.labels[context.series[pieces.first[blind[0]]]]}` has no measurement to start "
+            f"Series `{label}` has no measurement to start "
             f"`{state}` from.\nGive its first rows' measurements, with a warm-up of at least one row."
         )
     used = np.flatnonzero(pieces.used)
@@ -103,7 +104,7 @@ def forecast(fitted: Fitted, context: Context, pieces: Pieces, warmup: int | Non
 
 
 def held_out(fitted: Fitted, held: Bool[np.ndarray, " rows"]) -> Forecast | None:
-    """The forecast of the held-out rows: series from their starts, and a series' end from where the fit is."""
+    """Forecast the held-out rows: series from their starts, and a series' end from where the fit is."""
     context, solution = fitted.problem.context, fitted.solution
     if not context.dynamic:
         return forecast(fitted, context, single_rows(held))
@@ -119,9 +120,8 @@ def held_out(fitted: Fitted, held: Bool[np.ndarray, " rows"]) -> Forecast | None
     first = trained[np.searchsorted(trained, pieces.first) - 1]
     if context.data.grid and not all(context.read_off):
         first = context.data.offsets[context.series[first]]
-    elif problem_count := fitted.problem.count:
-        if solution.states is None or not np.isfinite(solution.states[first, :problem_count]).all():
-            return forecast(fitted, context, pieces)
+    elif fitted.problem.count and (solution.states is None or not np.isfinite(solution.states[first]).all()):
+        return forecast(fitted, context, pieces)
     pieces = replace(pieces, first=first, opens=first == context.data.offsets[context.series[first]])
     return Forecast(Fitted(fitted.problem.on(pieces), solution), replace(pieces, stop=first))
 

@@ -120,6 +120,7 @@ class Groundwork:
             short = problem.on(cut(self.pieces, context.data, HORIZON // 2))
             starts_alone = replace(theory.ROUGH, iterations=5, parameters=False)
             solution = short.solve(replace(solution, states=context.guess), starts_alone)
+        assert solution.states is not None
         measured = np.isin(np.arange(problem.count), list(context.state_columns))
         return replace(solution, states=np.where(measured, context.guess, solution.states))
 

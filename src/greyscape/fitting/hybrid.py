@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from greyscape.fitting import accuracy, shooting
-from greyscape.fitting.adaptation import absorbed_directions
+from greyscape.fitting.directions import absorbed_directions
 from greyscape.fitting.evidence import best_prior
 from greyscape.fitting.marquardt import Marquardt, noise_levels
 from greyscape.fitting.problem import Fitted, Problem, Solution
-from greyscape.model.absorption import absorbed
 
 LARGE = 20_000
 """Above this many residuals, data are large: each step costs more, and fewer are needed."""
@@ -86,8 +85,7 @@ def loosen(fitted: Fitted) -> tuple[Fitted, np.ndarray, bool]:
     """
     problem, solution = fitted
     loose = min(solution.prior / 10, 1.0)
-    exact = np.array(absorbed(problem.context.system, problem.model))
-    directions = absorbed_directions(Fitted(problem, replace(solution, prior=loose)), exact)
+    directions = absorbed_directions(Fitted(problem, replace(solution, prior=loose)))
     while solution.prior > loose:
         prior = loose if _costly(problem) else max(min(solution.prior / 100, 1e4), loose)
         solution = problem.solve(

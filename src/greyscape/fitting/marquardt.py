@@ -13,7 +13,7 @@ from greyscape.fitting.linear import Linear
 from greyscape.fitting.problem import Problem, Solution
 
 NOISE_FLOOR = 1e-7
-"""The least noise level, as a share of a measured name's spread: data with no noise must not weigh infinitely."""
+"""The least noise level, as a share of a measured name's spread, lest exact data weigh infinitely."""
 
 
 def noise_levels(problem: Problem, misfit: np.ndarray, spent: float = 0.0) -> Float[np.ndarray, " measured"]:
@@ -54,7 +54,8 @@ class Marquardt:
         prior = start.prior * (free & (np.arange(size) >= problem.first_head))
         hold = None if self.hold is None else self.hold @ problem.common(size)
         loss, noise = self.loss(problem, unknowns, start)
-        damping, gains, stopped = (1e-7 if start.network else 1e-3), [], not math.isfinite(loss)
+        damping, stopped = (1e-7 if start.network else 1e-3), not math.isfinite(loss)
+        gains: list[float] = []
         while not stopped and len(gains) < self.iterations:
             linear = problem.linearise(unknowns, replace(start, noise=noise), free)
             gradient = linear.pull(linear.residual) + prior * unknowns

@@ -205,7 +205,7 @@ class Minibatch:
             }
 
         low, high = self.trace.extent[:2, : len(model.initial)].reshape(2, -1, *padding)
-        fixed = {
+        fixed: dict[str, Any] = {
             "setting": context.setting,
             "bounds": problem.bounds(problem.first_head)[:, : len(start.unit)],
             # A trial that runs away is held near the data, so that its gradient still points back.

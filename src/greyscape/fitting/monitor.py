@@ -15,7 +15,7 @@ class Monitor:
         """`share` of this stage is done."""
 
     def stage(self, name: str, compute: Callable[[], Tree]) -> Tree:
-        """What `compute` gives, or gave in an interrupted run: lists and dicts of fits, arrays and numbers."""
+        """What `compute` gives, or gave in an interrupted run: a tree of fits, arrays and numbers."""
         return compute()
 
     def keep(self, name: str, arrays: object, *, always: bool = False) -> None:

@@ -14,24 +14,16 @@ from greyscape.fitting.groundwork import Groundwork
 from greyscape.fitting.problem import Fitted
 from greyscape.model import parts
 from greyscape.model.absorption import absorbed
-from greyscape.study.errors import StudyError
 from greyscape.study.regularizers import parse_regularizer
 
 
-def choose_adaptation(context: Context) -> str:
+def _adaptation(context: Context) -> str:
     options, system = context.spec.fit, context.system
-    valid = absorbed(system, parts.hybrid(system))
-    if context.encodes and options.adapt not in ("auto", "learned"):
-        raise StudyError(f'fit.adapt: an encoder needs "learned", not "{options.adapt}". Remove `adapt`.')
-    if options.adapt == "exact" and not all(valid):
-        name = system.equations.parameters[valid.index(False)]
-        raise StudyError(
-            f'fit.adapt: "exact" needs nets that can absorb any change of every parameter, and these cannot for '
-            f'`{name}`.\nUse "auto", or "refit".'
-        )
     if options.adapt != "auto":
         return options.adapt
-    return "learned" if context.encodes or options.penalty else "exact" if all(valid) else "refit"
+    if context.encodes or options.penalty:
+        return "learned"
+    return "exact" if all(absorbed(system, parts.hybrid(system))) else "refit"
 
 
 def _reader(ground: Groundwork, trained: Fitted) -> dict[str, Any] | None:
@@ -60,7 +52,7 @@ def _notes(ground: Groundwork, fitted: dict[str, Fitted]) -> tuple[str, ...]:
 
 def fit_study(ground: Groundwork) -> Fit:
     context, monitor = ground.context, ground.monitor
-    adapt = choose_adaptation(context)
+    adapt = _adaptation(context)
     trains = adapt in ("learned", "none")
     monitor.step("fitting the theory alone")
     fitted, tested = {"theory": ground.theory.fitted}, {"theory": ground.tested_theory}

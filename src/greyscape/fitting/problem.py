@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -178,7 +179,7 @@ class Problem:
         entries = len(self.context.owner)
         if network:
             ends = self.first_head + np.cumsum([0, *map(len, network["heads"])])
-            network = network | {"heads": [unknowns[a:b] for a, b in zip(ends, ends[1:], strict=False)]}
+            network = network | {"heads": [unknowns[a:b] for a, b in itertools.pairwise(ends)]}
         return (
             unknowns[:entries],
             unknowns[entries : self.first_head].reshape(len(self.pieces), self.count),
@@ -279,7 +280,7 @@ class Problem:
         )
 
     def points(self, most: int = 250_000) -> tuple[np.ndarray, np.ndarray]:
-        """The lanes and slots at which terms are averaged: the used rows, thinned evenly to `most` numbers."""
+        """The lanes and slots to average terms over: the used rows, thinned evenly to `most` numbers."""
         layout = self.layout
         slots = np.flatnonzero((layout.piece >= 0) & self.pieces.used[layout.rows])
         count = min(len(slots), max(most // math.prod(self.context.data.grid), 2))

@@ -153,8 +153,8 @@ def fit_theory(context: Context, pieces: Pieces, rng: np.random.Generator) -> Th
         )
     if not optima or problem.error(optima[0]) > 1e8:
         raise StudyError(
-            "equations: the model blows up, or is undefined, at every value tried within the parameters' ranges.\n"
-            "Check the signs in the equations, the arguments of log, sqrt and powers, the ranges, and [initial]."
+            "equations: the model blows up, or is undefined, at every value tried within the ranges.\n"
+            "Check the signs, the arguments of log, sqrt and powers, the ranges, and [initial]."
         )
     fitted, accurate = accuracy.checked(Fitted(problem, optima[0]), 1e-3, lambda p, s: p.solve(s, POLISH))
     exact = Marquardt(

@@ -91,15 +91,15 @@ class Trainer:
         restartable = all(context.read_off) if context.data.grid else shooting.all_fixed(context)
         if self.large and context.dynamic and restartable and not (context.encodes or warm):
             stages = [(context.windows(pieces.used, 1, 1), 0.7, 1.0), (pieces, 0.3, 0.15)]
+        # Few data are learned in few steps, and more would only learn their noise.
+        usual = 2000 if context.encodes else np.clip(2 * pieces.counts().sum() * context.width, 400, 2000)
         solution = start
         for index, (part, share, rate) in enumerate(stages):
             problem = Problem.of(context, model, part, solver)
             points = (problem.layout.slots - context.dynamic) * cells
             budget = 1024 if context.data.grid else 640 if context.encodes else 384 if self.large else 256
             batch = options.batch or max(budget // max(points, 1), 1)
-            steps = (2000 if self.large or context.encodes else 1500) * min(
-                1, 3 * budget / (batch * points)
-            ) ** 0.75
+            steps = usual * min(1, 3 * budget / (batch * points)) ** 0.75
             steps = options.epochs * len(problem.layout.rows) / batch if options.epochs else steps
             schedule = self._schedule(
                 f"{name} ({index + 1} of {len(stages)})" if stages[1:] else name,
@@ -171,8 +171,9 @@ def windows(context: Context, pieces: Pieces) -> np.ndarray:
     """The measurements that an encoder reads, of shape (pieces, slots, measured)."""
     if context.data.grid or not context.dynamic or np.ptp(pieces.lengths) or pieces.lengths.max() > 1000:
         raise StudyError(
-            'fit: an encoder (`latent`, or per = "window") reads windows of an ODE that all have the same rows, '
-            "at most 1000.\nSet [windows] length, with no gaps or replicates inside a window; or remove the encoder."
+            'fit: an encoder (`latent`, or per = "window") reads windows of an ODE that all have '
+            "the same rows, at most 1000.\n"
+            "Set [windows] length, with no gaps or replicates inside a window; or remove the encoder."
         )
     return np.nan_to_num(
         context.data.measured[pieces.first[:, None] + np.arange(pieces.lengths[0])].astype(float)

@@ -16,6 +16,7 @@ from greyscape.fitting.pipeline import fit_study
 from greyscape.fitting.problem import Fitted
 from greyscape.fitting.theory import Theory
 from greyscape.model import parts
+from greyscape.model.absorption import suspects
 
 
 class Alone(NamedTuple):
@@ -43,9 +44,10 @@ def network_alone(fit: Fit) -> Alone:
 
 
 def unrestricted(fit: Fit) -> Fit:
-    """The same study with a bare net added to each equation that would have had one by default."""
+    """The same study with a bare net added to each equation in which a missing term would matter."""
     spec, system = fit.context.spec, fit.context.system
-    equations = parts.add_nets(parts.hybrid(system), system.equations.carriers).equations
+    model = parts.hybrid(system)
+    equations = parts.add_nets(model, suspects(model)).equations
     plain = {"fit": type(spec.fit)(solver=spec.fit.solver), "split": type(spec.split)(validation=0)}
     context = replace(
         fit.context, spec=spec.model_copy(update=plain), system=replace(system, equations=equations)

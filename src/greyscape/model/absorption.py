@@ -104,14 +104,27 @@ def absorbed(system: System, model: Model) -> tuple[bool, ...]:
     return tuple(parameter not in blocked for parameter in eq.parameters)
 
 
-def restricted(model: Model) -> bool:
-    """Whether the nets as written rule out something that a bare `+ net()` would allow."""
-    eq = model.equations
+def unconstrained(model: Model) -> bool:
+    """Whether every net sees everything, and none is made to vanish somewhere by a factor."""
+    eq, seen = model.equations, set(everything(model))
+    nodes = (node for formula in (*eq.rates, *dict(eq.definitions).values()) for node in formula.walk())
+    products = [node for node in nodes if node.op == "*" and any(arg.op == "net" for arg in node.args)]
     reach = eq.grid.order // 2 if eq.grid else 0
+    return not products and all(seen <= set(net.sees) and net.reach >= reach for net in eq.nets)
+
+
+def suspects(model: Model) -> tuple[str, ...]:
+    """Where a missing term would bias the parameters: the default nets' places, and hidden states' rates."""
+    eq = model.equations
+    rates = [state for state in eq.states if model.reached[state].intersection(eq.parameters)]
+    return tuple(dict.fromkeys([*eq.carriers, *rates]))
+
+
+def restricted(model: Model) -> bool:
+    """Whether the nets as written rule out something that a bare `+ net()` on each suspect would allow."""
+    eq = model.equations
+    reach, seen = eq.grid.order // 2 if eq.grid else 0, set(everything(model))
     return not all(
-        any(
-            set(everything(model)) <= set(net.sees) and net.reach >= reach
-            for net in additive_nets(model, key)
-        )
-        for key in eq.carriers
+        any(seen <= set(net.sees) and net.reach >= reach for net in additive_nets(model, key))
+        for key in suspects(model)
     )

@@ -49,7 +49,7 @@ def rk4_step(rates: Rates, t: Array, y: States, h: Array, *, unroll: bool) -> St
         return (slope, _add(carry[1], row[1] * h, slope)), None
 
     zero = [jnp.zeros_like(state) for state in y]
-    return lax.scan(stage, (zero, y), _RK4.astype(h.dtype), unroll=unroll)[0][1]
+    return lax.scan(stage, (zero, y), jnp.asarray(_RK4, h.dtype), unroll=unroll)[0][1]
 
 
 def _add(y: States, factor: Array, change: States) -> States:
@@ -109,11 +109,11 @@ def adaptive_steps(
     """
     step, order = (rodas_step, 4) if method == "stiff" else (tsit5_step, 5)
 
-    def unfinished(carry: tuple[Array, ...]) -> Array:
+    def unfinished(carry: Any) -> Array:
         t, y, _, _, count = carry
         return (t < span) & (count < MAX_STEPS) & jnp.isfinite(y).all()
 
-    def attempt(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def attempt(carry: Any) -> Any:
         t, y, wanted, peak, count = carry
         last = wanted >= span - t
         h = jnp.where(last, span - t, wanted)

@@ -85,7 +85,8 @@ def theory_alone(system: System) -> Model:
     equations = system.equations
     initial = tuple(start.formula if start.kind == "formula" else None for start in system.initial)
     log = tuple(kind == "log" for kind in system.noise)
-    return _shared(Model(equations, initial, log, ("off",) * len(equations.nets)))
+    off: Kind = "off"
+    return _shared(Model(equations, initial, log, (off,) * len(equations.nets)))
 
 
 def hybrid(system: System, kind: Kind = "features", **options: Any) -> Model:

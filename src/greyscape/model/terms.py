@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -26,10 +27,10 @@ class Trace(NamedTuple):
 
     setting: Setting
     network: Network | None
-    points: Point
-    unit: Float[Array, "points parameters"]
-    """The parameters that it was simulated with."""
-    extent: Float[Array, "3 variables"]
+    points: Any
+    unit: Any
+    """The parameters that it was simulated with, of shape (points, parameters)."""
+    extent: Float[Array | np.ndarray, "3 variables"]
     """The least and greatest value of each state and input in the data, and its standard deviation."""
 
 
@@ -37,7 +38,7 @@ class Terms:
     """What a regularizer may look at. Each is a dict by name, of arrays with one entry for each point."""
 
     def __init__(self, model: Model, trace: Trace, moved: Float[Array, " parameters"]) -> None:
-        """`moved` is added to the trace's parameters. The states stay, and so does g unless the nets see θ."""
+        """`moved` is added to the trace's parameters. The states stay, as does g unless nets see θ."""
         self._model, self._trace, self._unit = model, trace, trace.unit + moved
         eq = model.equations
         self.theory_array, self.correction_array = self.split(trace.points)

@@ -1,0 +1,94 @@
+"""Systems whose truth is known. A verdict must come up for four seeds in five."""
+
+import numpy as np
+import pytest
+
+import greyscape as gs
+from benchmarks import problems
+from benchmarks.trust.oracle import norm_minimum
+from benchmarks.trust.systems import SYSTEMS
+
+
+def runs(name):
+    return [gs.analyse(gs.fit(SYSTEMS[name].study(seed), seed)).to_dict() for seed in range(5)]
+
+
+def mostly(values):
+    return sum(values) >= 4
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter", "estimate", "verdict", "decided_by", "term"),
+    [
+        ("pendulum", "w2", 1.071, "depends_on_missing", "norm", "v"),
+        ("pendulum_restricted", "w2", 1.0966, "stable", "data", "v"),
+        ("pendulum_undamped", "w2", 1.0966, "stable", "norm", None),
+        ("ball_vanishing", "g", 9.81, "stable", "data", "v*abs(v)"),
+        ("ball_at_rest", "g", 9.81, "stable", "belief", "v*abs(v)"),
+        ("cubic", "a", 2.3, "depends_on_missing", "norm", "x^3"),
+        ("line", "b", 0.0, "stable", "norm", None),
+        ("lotka_volterra", "alpha", None, "depends_on_missing", "norm", "x^2"),
+    ],
+)
+def test_the_verdict(name, parameter, estimate, verdict, decided_by, term):
+    system, results = SYSTEMS[name], runs(name)
+    found = [result["parameters"][parameter] for result in results]
+    estimate = norm_minimum(system)[parameter] if estimate is None else estimate
+    assert mostly(p["estimate"] == pytest.approx(estimate, rel=0.03, abs=0.02) for p in found)
+    assert mostly((p["verdict"], p["decided_by"]) == (verdict, decided_by) for p in found)
+    if verdict != "stable":
+        assert all(p["allowed"][0] <= system.truth[parameter] <= p["allowed"][1] for p in found)
+    assert mostly(result["missing"]["detected"] == bool(term) for result in results)
+    if term:
+        named = [
+            [t["formula"] for own in result["missing"]["terms"].values() for t in own] for result in results
+        ]
+        assert mostly(any(formula.partition("*")[2] == term for formula in own) for own in named)
+
+
+@pytest.mark.quick
+def test_allowed_is_the_closed_form():
+    """For 2x + x³/2 on ±1, the smallest correction is (x³ − 3x/5)/2, and B is x."""
+    reach = np.sqrt(15) * 0.5 * np.sqrt(4 / 175) / np.sqrt(1 / 3)
+    found = gs.analyse(gs.fit(SYSTEMS["cubic"].study(noise=None))).to_dict()["parameters"]["a"]
+    assert found["allowed"] == pytest.approx([2.3 - reach, 2.3 + reach], abs=0.02)
+    assert found["breakdown"] == pytest.approx(np.hypot(1, 0.23 * np.sqrt(15) / reach), rel=0.02)
+
+
+def test_a_wrong_restriction_is_contradicted():
+    for result in runs("pendulum_wrongly_restricted"):
+        assert result["missing"]["restriction"]["contradicted"]
+        assert result["parameters"]["w2"]["verdict"] != "stable"
+
+
+@pytest.mark.parametrize("name", ["cubic_few_rows", "cubic_noisy"])
+def test_weak_data_are_never_stable(name):
+    assert all(result["parameters"]["a"]["verdict"] != "stable" for result in runs(name))
+
+
+def test_a_product_of_parameters_is_not_identifiable():
+    assert {p["verdict"] for result in runs("product") for p in result["parameters"].values()} == {
+        "not_identifiable"
+    }
+
+
+def test_the_blind_spot_is_named():
+    """Half a sine is nearly a line, so the slope takes it, and nothing can show that."""
+    found = [result["parameters"]["a"] for result in runs("sine")]
+    assert mostly(p["verdict"] == "stable" and p["estimate"] == pytest.approx(2.45, rel=0.03) for p in found)
+    assert all("shaped nearly like the theory" in p["next_step"] for p in found if p["verdict"] == "stable")
+
+
+def test_an_estimate_at_its_bound():
+    found = gs.analyse(gs.fit(SYSTEMS["cubic"].study(parameters={"a": [0.5, 1.5]}))).to_dict()["parameters"][
+        "a"
+    ]
+    assert (found["estimate"], found["verdict"]) == (pytest.approx(1.5), "at_bound")
+
+
+def test_the_scale_of_a_hidden_state_is_not_decided_by_the_data():
+    """A net on the battery's voltage sees the hidden drop U, so it can make up for any scale of U."""
+    study, truth = problems.study("battery", informed=False)
+    for key, found in gs.analyse(gs.fit(study)).to_dict()["parameters"].items():
+        assert found["verdict"] != "stable"
+        assert found["allowed"][0] <= truth[key] <= found["allowed"][1]
