@@ -82,7 +82,7 @@ def _sample(estimate: Estimate) -> _Sample:
     values = np.moveaxis(at_estimate(estimate, trace), 1, 0).reshape(len(model.formulas), -1)
     variables = {key: column.ravel() for key, column in points.variables(model, trace).items()}
     kept = at_random(np.flatnonzero(np.isfinite([*values, *variables.values()]).all(0)), 2 * points.POINTS)
-    changes = (
+    changes: Any = (
         np.moveaxis(_changes(estimate, trace, rows[index]), 2, 0) if "hybrid" in estimate.fit.parts else []
     )
     return _Sample(
