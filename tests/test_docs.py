@@ -76,3 +76,8 @@ def test_every_command_and_option_is_described():
         assert f"`greyscape {name}" in page
         for option in (option for parameter in command.params for option in parameter.opts):
             assert not option.startswith("--") or option in page, option
+
+
+def test_the_blind_spot_is_as_the_page_says():
+    slope = run("verdicts")["slope"]
+    assert (slope.estimate, slope.verdict) == (pytest.approx(2.45, abs=0.03), "stable")
