@@ -12,8 +12,9 @@ from greyscape.analysis.estimates import NORM, Estimate, is_structural
 from greyscape.analysis.naming import name_terms
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.variants import unrestricted
-from greyscape.model.absorption import restricted
+from greyscape.model.absorption import additive_nets, restricted, suspects, unconstrained, visible
 from greyscape.model.parts import hybrid
+from greyscape.study.formulas import parse
 
 DETECTED, CONTRADICTED = 0.05, 0.02
 """The p-values at which a missing term is detected, and a restriction rejected."""
@@ -40,8 +41,13 @@ class Diagnosis:
 
     @cached_property
     def restriction_test(self) -> missing.Test | None:
-        tested = "hybrid" in self.fit.parts and restricted(hybrid(self.fit.context.system))
-        return missing.beyond_the_nets(self.fit) if tested else None
+        if "hybrid" not in self.fit.parts or not restricted(model := self.fit.parts["hybrid"].problem.model):
+            return None
+        # Training leaves errors of its own, which say nothing against nets that may use every variable.
+        every = len(visible(model)) == len(model.equations.states + model.equations.inputs)
+        trained = "features" not in model.kinds and not model.equations.grid
+        added = all(additive_nets(model, key) for key in suspects(model))
+        return None if trained and every and added else missing.beyond_the_nets(self.fit)
 
     @property
     def restriction_fails(self) -> bool:
@@ -66,6 +72,28 @@ class Diagnosis:
     @cached_property
     def terms(self) -> dict[str, list[dict[str, Any]]]:
         return name_terms(self.allowance.estimate) if self.detected and "hybrid" in self.fit.parts else {}
+
+    @cached_property
+    def advice(self) -> str:
+        """The next step for a parameter that depends on what is missing, in the study's own names."""
+        model = hybrid(self.fit.context.system)
+        best = {key: own[0]["formula"] for key, own in self.terms.items() if own[0]["score"] == 0}
+        variables = model.equations.states + model.equations.inputs
+        named = [key for formula in best.values() for key in variables if key in parse(formula).names()]
+        x = (*named, *variables, "t")[0]
+        if self.restriction_fails or self.belief_fails:
+            step = "The data contradict what the study says of the missing term. Let the nets see or do more."
+        elif unconstrained(model):
+            step = (
+                f"Say what you know of the missing term: list what its net may see, as in net({x}), or where "
+                f"it vanishes, as in {x}*net({x})."
+            )
+        else:
+            step = (
+                f"The nets can still make up for it. Say where the missing term vanishes, as in {x}*net({x})."
+            )
+        found = ", and ".join(f"{formula} in the equation of {key}" for key, formula in best.items())
+        return f"{step} The data suggest {found}." if found else step
 
     def rests_on(self, decided_by: str) -> str:
         """What a `stable` verdict takes for granted."""

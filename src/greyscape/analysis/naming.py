@@ -15,10 +15,12 @@ import numpy as np
 from greyscape.analysis.estimates import Estimate
 from greyscape.analysis.missing import smaller
 from greyscape.fitting import building
+from greyscape.fitting.context import Context
 from greyscape.fitting.evidence import head_effects
 from greyscape.fitting.marquardt import Marquardt
 from greyscape.fitting.problem import Solution
 from greyscape.model import parts
+from greyscape.model.absorption import visible
 from greyscape.model.runtime import in_parallel
 from greyscape.study.formulas import parse
 
@@ -81,17 +83,33 @@ def _formula(terms: list[tuple[float, str]]) -> str:
     return text.replace("+ -", "- ")
 
 
+def _evened(estimate: Estimate) -> Context:
+    """The data weighted by their uneven noise. Else terms would be added to trace the noisiest rows."""
+    context, noise = estimate.fit.context, estimate.noise
+    if context.data.grid:
+        return context
+    residuals, sd = noise.curvature.fitted.problem.residuals, context.data.sd.copy()
+    sd[residuals.row, residuals.name] *= noise.sizes
+    return replace(context, data=replace(context.data, sd=sd))
+
+
 def name_terms(estimate: Estimate) -> dict[str, list[dict[str, Any]]]:
     """For each equation, the formulas that fit about as well as the best, best first."""
     fit, chart, context = estimate.fit, estimate.chart, estimate.fit.context
     eq, hybrid = context.system.equations, chart.adaptation.fitted.problem
     trace = chart.adaptation.trace(chart.solution)
-    terms = library(dict(zip(eq.states + eq.inputs, np.asarray(trace.extent).T, strict=True)))
+    extents = dict(zip(eq.states + eq.inputs, np.asarray(trace.extent).T, strict=True))
+    terms = library({key: extents[key] for key in visible(hybrid.model)})
     targets = tuple(
         dict.fromkeys(eq.carriers + tuple(key for key in hybrid.model.corrected if key in eq.states))
     )
     model = parts.add_nets(parts.theory_alone(context.system), targets, "terms", tuple(map(parse, terms)))
-    problem, few = replace(smaller(hybrid, RESIDUALS), model=model), building.thinned(trace, 4000)
+    problem = smaller(hybrid, RESIDUALS)
+    plain = problem.layout
+    problem, few = (
+        replace(problem.on(problem.pieces, _evened(estimate)), model=model),
+        building.thinned(trace, 4000),
+    )
     moved = chart.adaptation.moves(chart.solution, chart.unit)
     wanted = building.terms_at(hybrid.model, few, moved)[1]
     network = building.make_network(context, model, few, fit.scales)
@@ -132,7 +150,11 @@ def name_terms(estimate: Estimate) -> dict[str, list[dict[str, Any]]]:
     factors = np.outer(network["scales"], 1 / next(iter(network["bodies"].values()))["spread"]).ravel()
     named: dict[str, dict[tuple[int, ...], dict[str, Any]]] = {}
     for points, chosen, solution in rivals:
-        explained = float(np.clip((worst - problem.error(solution)) / max(worst - least, 1e-300), 0, 1))
+        explained = float(
+            np.clip(
+                (worst - replace(problem, layout=plain).error(solution)) / max(worst - least, 1e-300), 0, 1
+            )
+        )
         if not points <= rivals[0][0] + CLOSE or explained < 0.5:
             continue
         values = problem.pack(solution)[problem.first_head :] * factors

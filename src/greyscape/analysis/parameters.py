@@ -89,11 +89,6 @@ class Parameters:
             & (np.abs(unit - 0.5) > 0.5 - 1e-5)
         )
         alone = factor * self._step + np.nan_to_num(np.abs(self._centre.estimate - self._point))
-        best = [
-            f"{own[0]['formula']} in the equation of {key}"
-            for key, own in diagnosis.terms.items()
-            if own[0]["score"] == 0
-        ]
         return [
             judge(
                 Evidence(
@@ -105,7 +100,7 @@ class Parameters:
                     reach=reach,
                     tolerance=tolerance[k],
                     rests_on=diagnosis.rests_on(self._decided_by[k]),
-                    suggestion=", and ".join(best) or None,
+                    advice=diagnosis.advice,
                 )
             )
             for k, reach in enumerate(self._distance(factor))

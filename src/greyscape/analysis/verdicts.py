@@ -19,8 +19,8 @@ class Evidence(NamedTuple):
     """How far from the estimate `allowed` reaches; NaN if it has no estimate or no interval."""
     tolerance: float
     rests_on: str
-    suggestion: str | None = None
-    """A formula for the missing term."""
+    advice: str
+    """What to do if it depends on what is missing."""
 
 
 _REMEDIES = {
@@ -45,11 +45,7 @@ def judge(evidence: Evidence) -> tuple[str, str]:
             "The estimate is at the edge of its range. Widen the range, or look for what is missing.",
         )
     if evidence.detected and evidence.allowance_alone > evidence.tolerance:
-        found = f" The data suggest {evidence.suggestion}." if evidence.suggestion else ""
-        return "depends_on_missing", (
-            "Say what you know of the missing term: list what its net may see, as in net(v), or where it "
-            f"vanishes, as in v*net(v).{found}"
-        )
+        return "depends_on_missing", evidence.advice
     if not evidence.reach <= evidence.tolerance:
         return "too_little_data", (
             "These data cannot pin it down while something may be missing. Measure more, over a wider range "

@@ -104,6 +104,16 @@ def absorbed(system: System, model: Model) -> tuple[bool, ...]:
     return tuple(parameter not in blocked for parameter in eq.parameters)
 
 
+def visible(model: Model) -> tuple[str, ...]:
+    """The states and inputs that the correction can depend on."""
+    eq = model.equations
+    added = {net for key in model.formulas for net in additive_nets(model, key)}
+    names = {key for net in eq.nets for seen in net.sees for key in seen.names()}
+    for key, formula in reversed(eq.definitions):
+        names |= formula.names() if key in names else set()
+    return tuple(key for key in eq.states + eq.inputs if key in names or added != set(eq.nets))
+
+
 def unconstrained(model: Model) -> bool:
     """Whether every net sees everything, and none is made to vanish somewhere by a factor."""
     eq, seen = model.equations, set(everything(model))
