@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 import greyscape as gs
+from benchmarks.trust.oracle import norm_minimum
+from benchmarks.trust.systems import SYSTEMS
 
 pytestmark = pytest.mark.quick
 
@@ -79,3 +81,13 @@ def test_slices_of_many_parameters():
     pair = landscape.values["a2, a5"]
     assert len(landscape.values) == 10
     assert np.abs(pair - ((pair.a2 - 1 / 2) ** 2 + (pair.a5 - 1 / 5) ** 2) / 2).max() < 2e-3
+
+
+def test_a_row_counts_once_however_many_windows_hold_it():
+    system = SYSTEMS["pendulum"]
+    study = system.study(
+        windows={"length": 12, "stride": 1},
+        initial={"x": "measured", "v": "measured"},
+        data=system.data(noise=None),
+    )
+    assert gs.fit(study).landscape().estimate == pytest.approx(norm_minimum(system), rel=2e-3)

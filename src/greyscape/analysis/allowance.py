@@ -7,7 +7,7 @@ moves θⱼ by at most m·√(k²−1)·√(G⁻¹)ⱼⱼ. Each equation has its
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -87,7 +87,11 @@ class Allowance:
         estimate, chart = self.estimate, self.estimate.chart
         if not is_structural(estimate.formula) or "hybrid" not in estimate.fit.parts:
             return False
-        noise, function, adaptation = estimate.noise, estimate.surface.function, chart.adaptation
+        noise, function, adaptation = (
+            estimate.noise,
+            estimate.surface.function,
+            replace(chart.adaptation, wide=None),
+        )
 
         def violation(change: np.ndarray) -> float:
             means = adaptation.at(function, chart.curvature.moved(change, bounded=False), chart.unit[None])[0]

@@ -45,7 +45,9 @@ class Diagnosis:
             return None
         # Training leaves errors of its own, which say nothing against nets that may use every variable.
         every = len(visible(model)) == len(model.equations.states + model.equations.inputs)
-        trained = "features" not in model.kinds and not model.equations.grid
+        trained = (
+            "features" not in self.fit.parts["forecast"].problem.model.kinds and not model.equations.grid
+        )
         added = all(additive_nets(model, key) for key in suspects(model))
         return None if trained and every and added else missing.beyond_the_nets(self.fit)
 

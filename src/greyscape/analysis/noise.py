@@ -33,11 +33,11 @@ def autoregress(
 def _smooth(squares: np.ndarray, key: np.ndarray) -> np.ndarray:
     """A running mean along `key`, shrunk toward the overall mean by as much as chance could explain."""
     size, order = len(squares), np.argsort(key, kind="stable")
-    half = max(size // 12, 6)
+    half, ranked, local = max(size // 12, 6), key[order], np.empty(size)
     total = np.concatenate([[0], np.cumsum(squares[order] / squares.mean())])
-    low = np.maximum(np.searchsorted(key[order], key, "left") - half, 0)
-    high = np.minimum(np.searchsorted(key[order], key, "right") + half, size)
-    local = (total[high] - total[low]) / (high - low)
+    low = np.maximum(np.searchsorted(ranked, ranked, "left") - half, 0)
+    high = np.minimum(np.searchsorted(ranked, ranked, "right") + half, size)
+    local[order] = (total[high] - total[low]) / (high - low)
     trust = max(1 - np.mean(2 / (high - low)) / max(local.var(), 1e-12), 0.0)
     return 1 + min(trust, 0.98) * (local - 1)
 

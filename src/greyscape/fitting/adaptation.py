@@ -84,6 +84,8 @@ class Adaptation:
     shifted: Bool[np.ndarray, " parameters"]
     place: Callable[[Solution], Fitted] | None = None
     """Carries a solution to other rows, for a landscape of them."""
+    wide: Fitted | None = None
+    """If the fit is to a sample: the rows that the terms are averaged over, and starts for them."""
     memo: dict[Any, Any] = field(default_factory=dict, init=False)
     """Refits, and whatever else was computed from this adaptation alone."""
 
@@ -122,7 +124,8 @@ class Adaptation:
 
     @property
     def refit_work(self) -> float:
-        return self.work * (2 + 10 * self.steps)
+        wider = self.wide.problem.layout.rows.size / self.fitted.problem.layout.rows.size if self.wide else 1
+        return self.work * (1 + wider + 10 * self.steps)
 
     @cached_property
     def _response(self) -> np.ndarray:
@@ -139,7 +142,12 @@ class Adaptation:
         return self.memo[key]
 
     def placed(self, solution: Solution) -> Fitted:
-        return self.place(solution) if self.place else Fitted(self.fitted.problem, solution)
+        """The solution on the rows that the terms are averaged over."""
+        if self.place:
+            return self.place(solution)
+        if self.wide:
+            return Fitted(self.wide.problem, replace(solution, states=self.wide.solution.states))
+        return Fitted(self.fitted.problem, solution)
 
     @cached_property
     def _own_trace(self) -> Trace:
@@ -200,7 +208,7 @@ class Adaptation:
                 solution = replace(
                     solution, unit=solution.unit + self.moves(solution, rows[0])[self.context.owner]
                 )
-            problem, solution = self.placed(solution)
+            problem, solution = self.place(solution) if self.place else (self.fitted.problem, solution)
             return np.full(len(rows), problem.error(solution) if len(problem.residuals.place) else np.nan)
 
         return self._grouped(evaluate, units, ~self.shifted | frozen)

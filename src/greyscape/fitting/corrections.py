@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from greyscape.data.pieces import Pieces
 from greyscape.fitting import building, hybrid
 from greyscape.fitting.forecast import clearly_better
 from greyscape.fitting.groundwork import PILOT, Groundwork
 from greyscape.fitting.problem import Fitted, Problem, Solution
 from greyscape.model import parts
+from greyscape.model.absorption import absorbed
 
 
 def _affordable(ground: Groundwork, fitted: Fitted, share: float = 1.0) -> Problem:
@@ -34,12 +37,19 @@ def _only_noise_left(fitted: Fitted) -> bool:
     return problem.context.dynamic and problem.residuals.persistence(misfit) < 0.5
 
 
+def _is_exact(ground: Groundwork, fitted: Fitted) -> bool:
+    """Whether the error is negligible, on the held-out rows too."""
+    if fitted.problem.error(fitted.solution) >= hybrid.NEGLIGIBLE:
+        return False
+    return not ground.held.any() or bool(
+        np.mean(ground.relative(ground.errors(fitted)) ** 2) < 4 * hybrid.NEGLIGIBLE
+    )
+
+
 def _on_all_rows(ground: Groundwork, first: Fitted) -> Fitted:
     if not ground.large:
         return _shallow(ground, ground.pieces, ground.theory.fitted.solution) if ground.held.any() else first
-    if first.problem.error(first.solution) < hybrid.NEGLIGIBLE:
-        return first
-    return hybrid.correct(_affordable(ground, first), first.solution)
+    return first if _is_exact(ground, first) else hybrid.correct(_affordable(ground, first), first.solution)
 
 
 def _deep(ground: Groundwork, warm: Solution | None = None) -> Fitted:
@@ -56,8 +66,12 @@ def _deep(ground: Groundwork, warm: Solution | None = None) -> Fitted:
     return Fitted(ground.problem(model, ground.training, 2 * PILOT), solution)
 
 
-def fit_hybrids(ground: Groundwork, *, may_train: bool) -> tuple[Fitted, Fitted]:
-    """The hybrid fitted without the held-out rows, and with them. `may_train` allows a deep network."""
+def fit_hybrids(ground: Groundwork, *, may_train: bool) -> tuple[Fitted, Fitted, Fitted | None]:
+    """The hybrid without the held-out rows; with them, to forecast; and at its second-order optimum.
+
+    There is no third where a network has trained on all of large data and nothing else is left to fit:
+    a fit to a sample could only make it worse. `may_train` allows a deep network.
+    """
     options, stage = ground.context.spec.fit, ground.monitor.stage
     asked = ground.module is not None or any(
         (options.width, options.depth, options.activation, options.epochs)
@@ -67,15 +81,19 @@ def fit_hybrids(ground: Groundwork, *, may_train: bool) -> tuple[Fitted, Fitted]
         first = stage("features", lambda: _shallow(ground, ground.training, ground.tested_theory.solution))
         enough = first.problem.error(first.solution) < hybrid.NEGLIGIBLE or _only_noise_left(first)
         if enough or not (ground.large and may_train):
-            return first, _on_all_rows(ground, first)
+            return first, (whole := _on_all_rows(ground, first)), whole
     deep = _deep(ground)
-    if (
-        first
-        and ground.held.any()
-        and not clearly_better(*(ground.relative(ground.errors(f)) for f in (deep, first)))
-    ):
-        return first, _on_all_rows(ground, first)
-    solution = _deep(ground, deep.solution).solution if ground.held.any() else deep.solution
+    if first and ground.held.any():
+        errors = [ground.relative(ground.errors(fitted)) for fitted in (deep, first)]
+        if not clearly_better(*errors):
+            return first, (whole := _on_all_rows(ground, first)), whole
+    trained = _deep(ground, deep.solution).solution if ground.held.any() else deep.solution
     # The heads and the parameters are fitted again by second order, which gives the intervals.
     problem = _affordable(ground, deep, 0.35)
-    return deep, Fitted(problem, hybrid.tune(problem, solution, 1 if ground.large else 4))
+    known_starts = problem.layout.given[:, : problem.count].all()
+    if ground.large and known_starts and all(absorbed(ground.context.system, problem.model)):
+        return deep, hybrid.as_trained(problem, trained), None
+    tuned = hybrid.tune(problem, trained, 1 if ground.large else 4)
+    # On large data that fit has only a sample, so the trained weights forecast better.
+    forecast = replace(tuned, unit=trained.unit, network=trained.network) if ground.large else tuned
+    return deep, Fitted(problem, forecast), Fitted(problem, tuned)

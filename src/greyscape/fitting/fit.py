@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
+from greyscape.data.pieces import cut
+from greyscape.fitting import shooting
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.context import Context
 from greyscape.fitting.problem import Fitted
@@ -51,17 +53,33 @@ class Fit:
     def adaptation(self) -> Adaptation:
         """What the landscapes are drawn with."""
         if "trained" in self.parts:
-            return Adaptation(self.parts["trained"], np.ones(len(self.context.labels), bool))
-        return second_order(self.parts["hybrid"])
+            return self._widened(Adaptation(self.parts["trained"], np.ones(len(self.context.labels), bool)))
+        return self._widened(second_order(self.parts["hybrid"]))
 
     @cached_property
     def local(self) -> Adaptation:
         """The fit whose curvature gives the intervals. Under `learned`, it also checks the landscape."""
-        return (
-            second_order(self.parts["hybrid"])
-            if {"trained", "hybrid"} <= set(self.parts)
-            else self.adaptation
-        )
+        if {"trained", "hybrid"} <= set(self.parts):
+            return self._widened(second_order(self.parts["hybrid"]))
+        return self.adaptation
+
+    def _widened(self, adaptation: Adaptation) -> Adaptation:
+        """A minimum moves with the points that it is averaged over, so these are more than a fit's sample."""
+        context, (problem, solution) = self.context, adaptation.fitted
+        cheap = adaptation.shifted.all() and adaptation.model.cancels is None
+        pieces = context.pieces(context.used)
+        if problem.pieces.counts().sum() >= pieces.counts().sum():
+            return adaptation
+        if problem.count and not (context.spec.windows or context.encodes):
+            pieces = cut(pieces, context.data, int(problem.pieces.counts().max()))
+        numbers = (250_000 if cheap else 100_000) * len(context.scale)
+        pieces = shooting.within(context, pieces, numbers, np.random.default_rng(0))
+        if pieces.counts().sum() <= problem.pieces.counts().sum():
+            return adaptation
+        states = self.parts["theory"].solution.states
+        if states is not None:
+            states = np.where(np.isfinite(context.guess), context.guess, states)
+        return replace(adaptation, wide=Fitted(problem.on(pieces), replace(solution, states=states)))
 
     def reduce(
         self, function: Callable[[Terms], Any], units: Float[np.ndarray, "rows parameters"]

@@ -91,7 +91,10 @@ class Groundwork:
     def problem(self, model: Model, pieces: Pieces, residuals: int) -> Problem:
         """The model on these pieces; on large data, on a sample of them."""
         if self.large:
-            pieces = shooting.within(self.context, pieces, residuals, self.rng(2))
+            # The cells of one frame are much alike, so a field needs more of them.
+            pieces = shooting.within(
+                self.context, pieces, residuals * (1 + bool(self.context.data.grid)), self.rng(2)
+            )
         problem = replace(
             self.theory.fitted.problem.on(pieces, self.context), model=model, solver=self.solver
         )

@@ -51,6 +51,12 @@ def tune(problem: Problem, solution: Solution, rounds: int = 6, parameters: bool
     return solution
 
 
+def as_trained(problem: Problem, solution: Solution) -> Fitted:
+    """The weights as they are, with the noise levels and the loose prior that intervals need."""
+    solution = problem.solve(replace(solution, prior=1.0), Marquardt(0, fit_noise=True))
+    return Fitted(problem, solution)
+
+
 def _lost(joined: Fitted, short: Fitted) -> bool:
     """Whether joining the pieces lost the data, as it does in chaos or when the phase drifts."""
     return joined.problem.error(joined.solution) > max(0.25, 4 * short.problem.error(short.solution))
@@ -91,15 +97,18 @@ def loosen(fitted: Fitted) -> tuple[Fitted, np.ndarray, bool]:
         solution = problem.solve(
             replace(solution, prior=prior), _steps(problem, 24 if prior == loose else 3, hold=directions.T)
         )
-    again = _steps(problem, 16, hold=directions.T)
-    for _ in range(4):
-        if solution.converged or problem.error(solution) < NEGLIGIBLE:
-            solution = replace(solution, converged=True)
-            break
-        solution = problem.solve(solution, again)
+
+    def settle(problem: Problem, solution: Solution) -> Solution:
+        for _ in range(4):
+            solution = problem.solve(solution, _steps(problem, 16, hold=directions.T))
+            if solution.converged or problem.error(solution) < NEGLIGIBLE:
+                return replace(solution, converged=True)
+        return solution
+
+    if not solution.converged:
+        exact = problem.error(solution) < NEGLIGIBLE
+        solution = replace(solution, converged=True) if exact else settle(problem, solution)
     # A deep network has learned the solver's steps along with the dynamics, which does no harm.
     share = 0.1 if set(problem.model.kinds) <= {"features", "off"} else 1.0
-    fitted, accurate = accuracy.checked(
-        Fitted(problem, solution), share, lambda p, s: p.solve(s, again), coarsen=False
-    )
+    fitted, accurate = accuracy.checked(Fitted(problem, solution), share, settle, coarsen=False)
     return fitted, directions, accurate

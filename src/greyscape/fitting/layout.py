@@ -84,6 +84,16 @@ class Layout:
         ]
         return np.array(given, bool).reshape(len(given), len(pieces)).T
 
+    @cached_property
+    def slot_of_each_row(self) -> Int[np.ndarray, " used"]:
+        """In the flattened tape. A row in several windows counts once, where it is nearest to a start."""
+        slots = np.flatnonzero((self.piece >= 0) & self.pieces.used[self.rows])
+        rows = self.rows.ravel()[slots]
+        if not self.context.spec.windows:
+            return slots
+        order = np.argsort(rows - self.pieces.first[self.piece.ravel()[slots]], kind="stable")
+        return np.sort(slots[order][np.unique(rows[order], return_index=True)[1]])
+
     def by_row(self, array: Float[np.ndarray, "lanes slots *rest"]) -> Float[np.ndarray, "rows *rest"]:
         """NaN in the rows that no piece has. Where windows overlap, a row keeps the start of its own."""
         result = np.full((len(self.pieces.used), *array.shape[2:]), np.nan)

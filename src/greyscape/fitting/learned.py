@@ -58,7 +58,8 @@ def train(ground: Groundwork, adapt: str, pilot: Fitted | None, directions: np.n
     if pilot and cancels is not None:
         unit = np.where(np.array(cancels)[context.owner], start.unit, pilot.solution.unit)
         start = replace(start, unit=unit, states=start.states if ground.large else pilot.solution.states)
-    solver = pilot.problem.solver if pilot else ground.solver._replace(level=min(ground.solver.level, 1))
+    solver = pilot.problem.solver if pilot and not ground.large else ground.solver
+    solver = solver._replace(level=min(solver.level, 1)) if context.encodes else solver
     pieces, penalty = ground.training, _penalty(ground, model)
     if options.penalty and options.penalty.transductive:
         pieces = replace(ground.pieces, used=ground.training.used)

@@ -37,7 +37,10 @@ def _reader(ground: Groundwork, trained: Fitted) -> dict[str, Any] | None:
 
 def _notes(ground: Groundwork, fitted: dict[str, Fitted]) -> tuple[str, ...]:
     notes, total = [], ground.pieces.counts().sum()
-    subjects = {"theory": "The theory-only fit rests", "hybrid": "The hybrid's estimates and intervals rest"}
+    subjects = {
+        "theory": "The theory-only fit rests",
+        "hybrid": "The hybrid's second-order fit, which gives the intervals, rests",
+    }
     for key, subject in subjects.items():
         if key in fitted and (count := fitted[key].problem.pieces.counts().sum()) < total:
             notes.append(f"{subject} on a random {count / total:.2%} of the data, to bound time and memory.")
@@ -50,7 +53,8 @@ def _notes(ground: Groundwork, fitted: dict[str, Fitted]) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def fit_study(ground: Groundwork) -> Fit:
+def fit_study(ground: Groundwork, *, may_train: bool = True) -> Fit:
+    """`may_train` allows a deep network where the study does not ask for one."""
     context, monitor = ground.context, ground.monitor
     adapt = _adaptation(context)
     trains = adapt in ("learned", "none")
@@ -60,14 +64,14 @@ def fit_study(ground: Groundwork) -> Fit:
     spread, reader, directions = None, None, np.eye(len(context.labels))
     if not context.encodes:
         monitor.step("fitting the hybrid")
-        tested["hybrid"], fitted["forecast"] = monitor.stage(
-            "hybrids", lambda: corrections.fit_hybrids(ground, may_train=not trains)
+        tested["hybrid"], fitted["forecast"], tuned = monitor.stage(
+            "hybrids", lambda: corrections.fit_hybrids(ground, may_train=may_train and not trains)
         )
-        fitted["hybrid"], directions, accurate = monitor.stage(
-            "loosened", lambda: hybrid.loosen(fitted["forecast"])
-        )
+        fitted["hybrid"] = fitted["forecast"]
+        if tuned:
+            fitted["hybrid"], directions, accurate = monitor.stage("loosened", lambda: hybrid.loosen(tuned))
+            checks["solver"] &= accurate
         checks["optimiser"] &= fitted["hybrid"].solution.converged
-        checks["solver"] &= accurate
     if trains:
         tested["hybrid"], whole, spread, checks["adaptation"] = learned.train(
             ground, adapt, fitted.get("hybrid"), directions

@@ -282,7 +282,7 @@ class Problem:
     def points(self, most: int = 250_000) -> tuple[np.ndarray, np.ndarray]:
         """The lanes and slots to average terms over: the used rows, thinned evenly to `most` numbers."""
         layout = self.layout
-        slots = np.flatnonzero((layout.piece >= 0) & self.pieces.used[layout.rows])
+        slots = layout.slot_of_each_row
         count = min(len(slots), max(most // math.prod(self.context.data.grid), 2))
         return np.divmod(slots[np.linspace(0, len(slots) - 1, count).round().astype(int)], layout.slots)
 

@@ -42,14 +42,15 @@ class Trainer:
 
     def _sizes(self) -> tuple[int, ...]:
         options = self.context.spec.fit
-        wide = self.context.encodes or (self.large and not self.context.data.grid)
-        return (options.width or (64 if wide else 32),) * (options.depth or (3 if self.large or wide else 2))
+        deep = self.large and not self.context.encodes
+        width = 64 if deep and not self.context.data.grid else 32
+        return (options.width or width,) * (options.depth or (3 if deep else 2))
 
     def _schedule(self, name: str, steps: float, rate: float, share: float) -> Schedule:
         options = self.context.spec.fit
         seconds = 60 * options.minutes * share if options.minutes else math.inf
         return Schedule(
-            name, math.ceil(steps), rate * (options.learning_rate or 0.02), self.seed, self.monitor, seconds
+            name, math.ceil(steps), rate * (options.learning_rate or 0.03), self.seed, self.monitor, seconds
         )
 
     def fresh(self, model: Model, start: Solution, pieces: Pieces) -> Solution:
@@ -85,14 +86,19 @@ class Trainer:
         cells = math.prod(context.data.grid)
         if context.dynamic and not (context.encodes or context.spec.windows or context.data.grid):
             pieces = cut(pieces, context.data, HORIZON)
-        elif context.data.grid and context.dynamic:
-            pieces = replace(pieces, stop=np.minimum(pieces.stop, pieces.first + max(65_536 // cells, 3)))
-        stages = [(pieces, 1.0, 0.2 if warm else 1.0)]
         restartable = all(context.read_off) if context.data.grid else shooting.all_fixed(context)
+        if context.data.grid and context.dynamic:
+            length = max(4096 // cells, 2)
+            pieces = (
+                context.windows(pieces.used, length, length)
+                if restartable
+                else replace(pieces, stop=np.minimum(pieces.stop, pieces.first + 4 * length))
+            )
+        stages = [(pieces, 1.0, 0.2 if warm else 1.0)]
         if self.large and context.dynamic and restartable and not (context.encodes or warm):
             stages = [(context.windows(pieces.used, 1, 1), 0.7, 1.0), (pieces, 0.3, 0.15)]
         # Few data are learned in few steps, and more would only learn their noise.
-        usual = 2000 if context.encodes else np.clip(2 * pieces.counts().sum() * context.width, 400, 2000)
+        usual = 800 if context.encodes else np.clip(2 * pieces.counts().sum() * context.width, 400, 2000)
         solution = start
         for index, (part, share, rate) in enumerate(stages):
             problem = Problem.of(context, model, part, solver)

@@ -52,4 +52,4 @@ def unrestricted(fit: Fit) -> Fit:
     context = replace(
         fit.context, spec=spec.model_copy(update=plain), system=replace(system, equations=equations)
     )
-    return fit_study(_ground(fit, context))
+    return fit_study(_ground(fit, context), may_train=False)

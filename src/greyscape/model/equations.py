@@ -47,7 +47,7 @@ class Values(NamedTuple):
     each: list[Float[Array, "*grid"]]
     """The targets: the states' rates, then the measured formulas."""
     measured: list[Float[Array, "*grid"]]
-    sights: dict[int, tuple[Array, ...]]
+    sights: dict[int, networks.Inputs]
     """The inputs of each body."""
 
     @property
@@ -108,7 +108,7 @@ def equations_at(
     values = known_values(model, setting, unit) | {"t": point.t}
     values |= dict(zip(eq.states + eq.inputs, [*point.states, *point.inputs], strict=True))
     definitions = dict(eq.definitions)
-    sights: dict[int, tuple[Array, ...]] = {}
+    sights: dict[int, networks.Inputs] = {}
     learned = network is not None and model.cancels is not None
     theory = equations_at(model, setting, None, unit, point, flat=flat).each if learned else None
 
@@ -120,7 +120,7 @@ def equations_at(
     def value_of(formula: Expr) -> Any:
         return evaluate(formula, values, FUNCTIONS, special)
 
-    def sight(index: int) -> tuple[Array, ...]:
+    def sight(index: int) -> networks.Inputs:
         net = eq.nets[index]
         seen = [spread(value_of(arg)) for arg in net.sees]
         if eq.grid and net.reach:
@@ -132,11 +132,14 @@ def equations_at(
                 for difference in pair
             ]
             seen += [jnp.zeros_like(difference) for difference in around] if flat else around
+        shared = [jnp.zeros(0, dtype)]
         if theory is not None:
-            seen += [*unit, *(theory if net.bare else ())]
+            seen += theory if net.bare else []
+            shared.append(unit)
         if model.latent:
-            seen += [*waves[1:], *point.latent[1:]]
-        return tuple(map(spread, seen))
+            shared += [waves[1:], point.latent[1:]]
+        vector = jnp.concatenate(shared)
+        return seen, jnp.broadcast_to(vector, (*shape, len(vector)))
 
     def net(node: Expr) -> Any:
         if network is None or node.value not in model.active:

@@ -27,6 +27,8 @@ Body = dict[str, Any]
 """`center`, `spread` and `limit` of the inputs, and `layers`."""
 Network = dict[str, Any]
 """`bodies` by the index of the first net that uses each; `heads` and `scales`, one for each active net."""
+Inputs = tuple[list[Array], Array]
+"""What a net sees: each value that is its own to the point, and one vector of θ and of a window's code."""
 
 REACH = 3.0
 """A net is constant beyond this many times its inputs' range, so it cannot make a simulation blow up."""
@@ -41,9 +43,13 @@ def perceptron(layers: Sequence[Any], z: Array, activation: str, *, last: bool =
     return z
 
 
-def features(model: Model, kind: Kind, body: Body, inputs: Sequence[Array]) -> Float[Array, "*grid features"]:
-    z = jnp.stack(list(inputs), axis=-1) if inputs else jnp.zeros(0, body["center"].dtype)
-    z = (z - body["center"]) / body["spread"]
+def joined(inputs: Inputs) -> Float[Array, "*grid inputs"]:
+    local, shared = inputs
+    return jnp.concatenate([*(value[..., None] for value in local), shared], axis=-1)
+
+
+def features(model: Model, kind: Kind, body: Body, inputs: Inputs) -> Float[Array, "*grid features"]:
+    z = (joined(inputs) - body["center"]) / body["spread"]
     if kind == "terms":
         return z
     z = jnp.clip(z, -body["limit"], body["limit"])
@@ -64,10 +70,10 @@ def features(model: Model, kind: Kind, body: Body, inputs: Sequence[Array]) -> F
 def width(model: Model, kind: Kind, body: Body) -> int:
     """How many features a body makes."""
     with jax.enable_x64(True):
-        return jax.eval_shape(functools.partial(features, model, kind), body, list(body["center"])).shape[-1]
+        return jax.eval_shape(functools.partial(features, model, kind), body, ([], body["center"])).shape[-1]
 
 
-def output(model: Model, kind: Kind, body: Body, head: Array, inputs: Sequence[Array]) -> Array:
+def output(model: Model, kind: Kind, body: Body, head: Array, inputs: Inputs) -> Array:
     return features(model, kind, body, inputs) @ head
 
 
@@ -80,7 +86,8 @@ def _frozen_tangent(model: Model, kind: Kind, primals: Any, tangents: Any) -> tu
     (body, head, inputs), (_, head_change, input_changes) = primals, tangents
     phi, pull = jax.vjp(functools.partial(features, model, kind, body), inputs)
     (slopes,) = pull(jnp.broadcast_to(head, phi.shape))
-    return phi @ head, sum(map(jnp.multiply, slopes, input_changes), jnp.inner(head_change, phi))
+    change = sum(map(jnp.multiply, slopes[0], input_changes[0]), jnp.inner(head_change, phi))
+    return phi @ head, change + jnp.sum(slopes[1] * input_changes[1], axis=-1) if slopes[1].size else change
 
 
 def standardised(kind: Kind, inputs: Float[np.ndarray, "points inputs"]) -> Body:

@@ -16,17 +16,26 @@ from jax.experimental.compilation_cache import compilation_cache
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
+_QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+"""JAX 0.10's older code generator compiles a quarter faster, but its programs run at up to half the speed."""
+SMALL = 30_000
+"""With fewer numbers than this in its arguments, a program spends more time compiling than running."""
+
 
 def compiled(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Like `jax.jit` with these static arguments, but in float64, and returning NumPy arrays."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        program = jax.jit(function, static_argnums=static)
+        quick = jax.jit(function, static_argnums=static, compiler_options=_QUICK)
+        fast = jax.jit(function, static_argnums=static)
 
         @functools.wraps(function)
         def run(*args: Any) -> Any:
+            # A field's arguments are only its first frame, however many follow.
+            fields = getattr(getattr(args[0], "equations", None), "grid", None)
+            small = not fields and sum(getattr(leaf, "size", 0) for leaf in jax.tree.leaves(args)) < SMALL
             with jax.enable_x64(True):
-                return jax.tree.map(np.asarray, program(*args))
+                return jax.tree.map(np.asarray, (quick if small else fast)(*args))
 
         return run
 

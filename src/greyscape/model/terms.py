@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from greyscape.model.equations import Point, Setting, equations_at, known_values, natural
 from greyscape.model.functions import FUNCTIONS
-from greyscape.model.networks import Network
+from greyscape.model.networks import Network, joined
 from greyscape.model.parts import Model
 from greyscape.model.runtime import compiled
 from greyscape.study.expressions import Expr, evaluate, name
@@ -184,8 +184,7 @@ def survey(model: Model, trace: Trace) -> tuple[Array, Array, dict[int, Array]]:
     def at(unit: Array, point: Point) -> Any:
         def function(probe: Array) -> Any:
             values = equations_at(model, trace.setting, {"probe": probe}, unit, point)
-            shape = point.states.shape[1:]
-            sights = {k: jnp.stack(v, -1) if v else jnp.zeros((*shape, 0)) for k, v in values.sights.items()}
+            sights = {index: joined(inputs) for index, inputs in values.sights.items()}
             return values.targets, (values.targets, sights)
 
         slopes, (targets, sights) = jax.jacfwd(function, has_aux=True)(jnp.zeros(len(model.active)))
