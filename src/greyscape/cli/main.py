@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -17,6 +18,7 @@ _INTERRUPTED = 130
 
 def main() -> None:
     """Exit with 0 when done, 2 if the study or the data are at fault, and 1 otherwise."""
+    gc.set_threshold(100_000)  # Importing and tracing make millions of objects, few of them in cycles.
     os.environ.setdefault("GREYSCAPE_CACHE", platformdirs.user_cache_dir("greyscape"))
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -37,4 +39,5 @@ def main() -> None:
     except SystemExit as end:
         if end.code == _INTERRUPTED:
             os._exit(_INTERRUPTED)  # Python would first wait for the threads that are still fitting.
+        gc.freeze()  # Else a last collection delays the exit.
         raise

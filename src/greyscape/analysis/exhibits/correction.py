@@ -75,7 +75,7 @@ class _Sample(NamedTuple):
 
 def _sample(estimate: Estimate) -> _Sample:
     chart = estimate.chart
-    problem = chart.adaptation.fitted.problem
+    problem = chart.adaptation.placed(chart.solution).problem
     model, rows = problem.model, problem.layout.rows[problem.points()]
     index = at_random(np.arange(len(rows)), FRAMES if model.equations.grid else points.POINTS)
     trace = points.taken(chart.adaptation.trace(chart.solution), index)
