@@ -6,6 +6,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import greyscape as gs
+from benchmarks import workloads
 
 TIMES = np.cumsum(np.r_[0, np.random.default_rng(0).uniform(0.3, 1.2, 30)])
 INPUT = np.random.default_rng(1).uniform(0, 2, len(TIMES))
@@ -89,3 +90,9 @@ def test_a_narrow_peak_in_a_wide_range():
     study = gs.Study(equations="y = a*exp(-(x - c)^2)", parameters={"a": (0.1, 10), "c": (0, 100)}, data=data)
     for seed in range(5):
         assert gs.fit_theory(study, seed) == pytest.approx({"a": 3, "c": 71.3}, abs=0.1)
+
+
+def test_large_data_validate_each_series_with_its_own_parameter():
+    system = workloads.series(250)
+    validation = gs.fit(system.study()).core.validation
+    assert validation["hybrid"]["x"] < 2 * system.sd["x"] < validation["theory"]["x"]

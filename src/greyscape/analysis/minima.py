@@ -13,8 +13,10 @@ from greyscape.analysis.valleys import APART, Minimum, explore, gap
 from greyscape.fitting.marquardt import Marquardt
 from greyscape.model.runtime import spread_points
 
-CHEAP, AFFORDABLE = 2e4, 3e5
-"""Operations for a value, up to which a surface is searched itself: always, and if it has no table."""
+CHEAP = 2e4
+"""Operations for a value, up to which a surface needs no table."""
+AFFORDABLE = 1e6
+"""The same times the squared number of directions, up to which it is searched itself if it has none."""
 REACH = 0.3
 """How far from a refit its quadratic model is searched, in units of the ranges."""
 
@@ -82,7 +84,7 @@ def find_minima(surface: Surface, directions: Float[np.ndarray, "parameters d"])
     table = None if chart.refits.any() or surface.cost <= CHEAP else surface.table
     if table:
         candidates = search(lambda _, units: surface.value(table(units), units))
-    elif not chart.refits.any() and surface.cost <= AFFORDABLE:
+    elif not chart.refits.any() and surface.cost * size**2 <= AFFORDABLE:
         return [minimum for _, minimum in search(lambda _, units: surface(units))]
     else:
         candidates = search(_modelled(surface, chart))

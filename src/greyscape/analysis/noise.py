@@ -10,11 +10,13 @@ from jaxtyping import Float
 from scipy import special
 from scipy.linalg import lapack
 
-from greyscape.fitting.adaptation import Curvature
+from greyscape.fitting.adaptation import FLAT, Curvature
 from greyscape.fitting.linear import Solve
 
 _TRIED = np.array([0, 0.4, 0.7, 0.9, 0.98, 0.998])
 """Correlations at which the bias of the residuals' own is simulated."""
+MANY = 600
+"""With more unknowns of single series than this, their intervals come from 400 draws, good to 4%."""
 
 
 def autoregress(
@@ -166,6 +168,11 @@ class Noise:
         pulls = curvature.linear.pull(np.sqrt(self.overlap) * self.draw(count, rng))
         return self.solve(pulls + np.sqrt(curvature.prior)[:, None] * rng.normal(size=pulls.shape))
 
+    @cached_property
+    def _many_draws(self) -> Float[np.ndarray, "unknowns draws"]:
+        rng = np.random.default_rng(0)
+        return np.concatenate([self.posterior_draws(20, rng) for _ in range(20)], axis=1)
+
     def factor(self, gradients: Float[np.ndarray, "unknowns k"]) -> tuple[np.ndarray, np.ndarray]:
         """F with FᵀF the covariance of k quantities, and each residual's influence on them."""
         curvature = self.curvature
@@ -181,6 +188,12 @@ class Noise:
         """Of intervals. Where whole series disagree by more than the noise explains, their scatter counts."""
         from scipy import sparse
 
+        if gradients.shape[1] > 32 and len(self.curvature.linear.columns.sparse) > MANY:
+            spread = np.sqrt(np.mean((gradients.T @ self._many_draws) ** 2, axis=1))
+            flat = np.sqrt(FLAT) * np.linalg.norm(
+                self.solve(gradients)[: len(self.curvature.fitted.solution.unit)], axis=0
+            )
+            return special.stdtrit(self.freedom, (1 + level) / 2) * np.hypot(spread, flat)
         residual, clusters = self.curvature.linear.residual, self._clusters
         count, halves = clusters.max() + 1, []
         scores = sparse.csr_array((residual, (clusters, np.arange(len(clusters)))))

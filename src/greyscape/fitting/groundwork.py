@@ -90,11 +90,12 @@ class Groundwork:
 
     def problem(self, model: Model, pieces: Pieces, residuals: int) -> Problem:
         """The model on these pieces; on large data, on a sample of them."""
+        context = self.context
         if self.large:
             # The cells of one frame are much alike, so a field needs more of them.
-            pieces = shooting.within(
-                self.context, pieces, residuals * (1 + bool(self.context.data.grid)), self.rng(2)
-            )
+            sample = shooting.within(context, pieces, residuals * (1 + bool(context.data.grid)), self.rng(2))
+            # A group that a sample leaves out would keep the theory's value, while the others move.
+            pieces = sample if len(np.unique(context.entries(sample.first))) == len(context.owner) else pieces
         problem = replace(
             self.theory.fitted.problem.on(pieces, self.context), model=model, solver=self.solver
         )

@@ -32,6 +32,18 @@ def stages(problem: Problem, shortest: int = 0) -> list[Problem]:
     return [*result, problem]
 
 
+def _telling_length(context: Context, most: int) -> int:
+    """Rows in a sampled piece. Densely sampled series need more of them to show anything happen."""
+    measured, length = context.data.measured, LONGEST_SAMPLED
+    while 2 * length <= most:
+        rows = np.linspace(0, len(measured) - length - 1, 1000).astype(int)
+        change = np.abs(context.comparable(rows + length) - context.comparable(rows))
+        if np.mean(change > context.scale * context.data.sd[rows], where=np.isfinite(change)) > 0.1:
+            break
+        length *= 2
+    return length
+
+
 def within(context: Context, pieces: Pieces, residuals: int, rng: np.random.Generator) -> Pieces:
     """The pieces themselves if they have at most this many residuals, or else a random sample of them."""
     rows = max(residuals // context.width, 2)
@@ -41,5 +53,5 @@ def within(context: Context, pieces: Pieces, residuals: int, rng: np.random.Gene
         # A field's first frames are kept, as they need no start but their own.
         return sample(replace(pieces, stop=np.minimum(pieces.stop, pieces.first + max(rows, 4))), rows, rng)
     if pieces.lengths.max() > rows // 4:
-        pieces = cut(pieces, context.data, LONGEST_SAMPLED)
+        pieces = cut(pieces, context.data, _telling_length(context, rows // 2))
     return sample(pieces, rows, rng)
