@@ -27,7 +27,7 @@ def explore(path, *overrides):
 
 def one_more_landscape(path):
     fit = gs.fit(gs.Study.read(path, overrides=["fit.adapt=exact"]))
-    fit.landscape("norm")
+    fit.landscape("norm").values.load()
     start = perf_counter()
     points = fit.landscape("norm * corr").values.size
     return {"timed": perf_counter() - start, "points": points}
@@ -57,8 +57,8 @@ def calls(path, scratch):
     timed("data.load", load, study)
     timed("fit_theory", lambda: gs.fit_theory(study))
     fit = timed("fit", gs.fit, study)
-    timed("fit.landscape", fit.landscape, "norm * corr")
-    timed("fit.predict", fit.predict, held_out(path))
+    timed("fit.landscape", lambda: fit.landscape("norm * corr").values)
+    timed("fit.predict", lambda: fit.predict(held_out(path)).table)
     result = timed("analyse", gs.analyse, fit)
     timed("result.report", result.report, Path(scratch) / "report.html")
     timed("fit.save", fit.save, Path(scratch) / "saved")

@@ -221,6 +221,7 @@ CASES = {
     "predator_prey_by_experiment": partial(predator_prey, "experiment"),
     "lambda_toy": partial(weights, "toy", "corr + normdif + c^2"),
     "lambda_pendulum": partial(weights, "pendulum", "corr"),
+    "lambda_damped_pendulum": partial(weights, "damped_pendulum", "corr"),
     "aphynity_pendulum": aphynity_pendulum,
     "aphynity_reaction_diffusion": aphynity_reaction_diffusion,
     "aphynity_wave": aphynity_wave,

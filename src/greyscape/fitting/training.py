@@ -50,7 +50,12 @@ class Trainer:
         options = self.context.spec.fit
         seconds = 60 * options.minutes * share if options.minutes else math.inf
         return Schedule(
-            name, math.ceil(steps), rate * (options.learning_rate or 0.03), self.seed, self.monitor, seconds
+            name,
+            math.ceil(steps),
+            rate * (options.learning_rate or 0.03 * math.sqrt(32 / self._sizes()[0])),
+            self.seed,
+            self.monitor,
+            seconds,
         )
 
     def fresh(self, model: Model, start: Solution, pieces: Pieces) -> Solution:
@@ -98,7 +103,8 @@ class Trainer:
         if self.large and context.dynamic and restartable and not (context.encodes or warm):
             stages = [(context.windows(pieces.used, 1, 1), 0.7, 1.0), (pieces, 0.3, 0.15)]
         # Few data are learned in few steps, and more would only learn their noise.
-        usual = 800 if context.encodes else np.clip(2 * pieces.counts().sum() * context.width, 400, 2000)
+        most = 800 if context.encodes else 2000 if context.data.grid or not self.large else 3000
+        usual = np.clip(2 * pieces.counts().sum() * context.width, 400, most)
         solution = start
         for index, (part, share, rate) in enumerate(stages):
             problem = Problem.of(context, model, part, solver)
