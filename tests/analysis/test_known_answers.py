@@ -92,3 +92,8 @@ def test_the_scale_of_a_hidden_state_is_not_decided_by_the_data():
     for key, found in gs.analyse(gs.fit(study)).to_dict()["parameters"].items():
         assert found["verdict"] != "stable"
         assert found["allowed"][0] <= truth[key] <= found["allowed"][1]
+
+
+def test_a_valley_does_not_blur_the_parameter_that_is_not_in_it():
+    found = gs.analyse(gs.fit(SYSTEMS["decay_redundant"].study())).to_dict()["parameters"]["k"]
+    assert np.diff(found["interval"]) == pytest.approx(np.diff(found["theory_only"]["interval"]), rel=0.3)

@@ -156,7 +156,13 @@ class Estimate:
                 np.abs(x).max(axis=-1) > 10, np.inf, 0
             )
 
-        ends = descend(value, np.zeros((len(pushes), size)))[0]
+        # Along a valley the minimum would wander off, and take the parameters that it does decide along.
+        rises = (
+            value(0.01 * np.eye(size)[None], np.zeros(1, int))[0]
+            - value(np.zeros((1, 1, size)), np.zeros(1, int))[0]
+        )
+        tether = 10 * np.abs(rises) * (np.abs(chart.tangents[self.undecided]).sum(axis=0) > 0.02)
+        ends = descend(lambda x, rows: value(x, rows) + x**2 @ tether, np.zeros((len(pushes), size)))[0]
         moves = (ends[: len(powers)] - ends[len(powers) :]) / 0.4
         return moves.T @ (axes / np.sqrt(powers) / sizes[:, None]).T @ links
 
