@@ -49,7 +49,7 @@ def reactor(rng):
 
 
 def battery(rng):
-    """A cell under current pulses, in seconds and millivolts. The curve of its open-circuit voltage is missing."""
+    """A cell under current pulses, in seconds and millivolts. Its open-circuit curve is missing."""
     t = np.arange(0, 7200, 10.0)
     current = np.repeat(rng.choice([-1.0, 0, 1, 2, 3], 40), 18)
 
@@ -67,7 +67,7 @@ def battery(rng):
 
 
 def epidemic(rng):
-    """Daily counts by date in a town of 800,000, with only the infected seen. Isolation of cases is missing."""
+    """Daily counts by date in a town, with only the infected seen. Isolation of cases is missing."""
     t = np.arange(120.0)
 
     def rate(_, y):
@@ -100,7 +100,7 @@ def duffing(rng):
 
 
 def rod(rng):
-    """A thermal camera's view of a copper rod, in kelvin, metres and seconds. The loss to the air is missing."""
+    """A filmed copper rod, in kelvin, metres and seconds. The loss to the air is missing."""
     t, x = np.arange(25) * 4.0, (np.arange(48) + 0.5) * 0.01
 
     def rate(_, heat):

@@ -61,7 +61,13 @@ def commands(kind, size, folder, options):
         "run": lambda scratch: [study, "--out", scratch],
         "explore": lambda scratch: [copy(scratch), "--regularizer", "product=norm * corr"],
         "predict": lambda scratch: [saved, test, "--out", scratch / "predicted.csv"],
-        "confirm": lambda scratch: [copy(scratch), "--regularizer", "norm"],
+        "confirm": lambda scratch: [
+            copy(scratch),
+            "--regularizer",
+            "norm",
+            "--data",
+            next(folder.glob("data.*")),
+        ],
         "sweep": lambda scratch: [study, "--seeds", "2", "--jobs", "2", "--out", scratch],
     }
     for name, line in lines.items():
