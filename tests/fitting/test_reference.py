@@ -66,3 +66,8 @@ def test_a_parameter_for_each_sheet(reference_study):
 def test_leaving_out_measurements_keeps_the_inputs(reference_study):
     found = gs.fit_theory(reference_study("tanks", "data.where=lower < 10"))
     assert found == pytest.approx({"kp": 0.066858, "k1": 0.050966, "k2": 0.080742}, rel=2e-3)
+
+
+def test_rates_bounded_on_one_side_are_not_identifiable(parameters):
+    found = parameters("stat5")
+    assert {found[key]["verdict"] for key in ("k_exp_hetero", "k_imp_homo")} == {"not_identifiable"}

@@ -16,7 +16,7 @@ from greyscape.fitting.fit import Fit
 from greyscape.fitting.problem import Fitted, Problem
 from greyscape.model import parts
 from greyscape.model.absorption import suspects
-from greyscape.model.networks import Network
+from greyscape.model.networks import Network, width
 from greyscape.model.parts import Model
 
 DRAWS = 199
@@ -89,9 +89,8 @@ def beyond_the_nets(fit: Fit) -> Test:
     carriers, old = suspects(hybrid.problem.model), hybrid.solution.network
     new = _new_network(fit, parts.add_nets(parts.theory_alone(system), carriers))
     assert old
-    network = {
-        "bodies": new["bodies"] | old["bodies"],
-        "heads": [*old["heads"], *new["heads"]],
-        "scales": np.r_[old["scales"], new["scales"]],
-    }
-    return _test(hybrid, parts.add_nets(hybrid.problem.model, carriers), network)
+    model, bodies = parts.add_nets(hybrid.problem.model, carriers), new["bodies"] | old["bodies"]
+    # A new net shares the body of an old one that sees the same.
+    heads = [np.zeros(width(model, "features", bodies[str(k)])) for k in model.bodies[len(old["heads"]) :]]
+    scales = np.r_[old["scales"], new["scales"]]
+    return _test(hybrid, model, {"bodies": bodies, "heads": old["heads"] + heads, "scales": scales})
