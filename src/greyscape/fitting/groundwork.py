@@ -129,7 +129,7 @@ class Groundwork:
         return replace(solution, states=np.where(measured, context.guess, solution.states))
 
     @cached_property
-    def _scored(self) -> Bool[np.ndarray, " rows"]:
+    def scored(self) -> Bool[np.ndarray, " rows"]:
         """The held-out rows that are scored: all, or as many whole series as hold `SCORED` numbers."""
         series = self.context.series
         chosen = np.unique(series[self.held])
@@ -137,7 +137,7 @@ class Groundwork:
         return self.held & np.isin(series, chosen[: max(np.searchsorted(np.cumsum(sizes), SCORED), 1)])
 
     def forecast(self, fitted: Fitted) -> Forecast | None:
-        return held_out(fitted, self._scored) if self.held.any() else None
+        return held_out(fitted, self.scored) if self.held.any() else None
 
     def errors(self, fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
         """Of the held-out rows, and which measured name each is of."""

@@ -50,6 +50,8 @@ def _notes(ground: Groundwork, fitted: dict[str, Fitted]) -> tuple[str, ...]:
             "No hybrid could follow a whole series from one start, "
             f"so it was fitted to pieces of about {length} rows."
         )
+    if ground.held.any() and (count := ground.scored.sum()) < ground.held.sum():
+        notes.append(f"The validation errors are those of {count:,} of the held-out rows, to bound time.")
     return tuple(notes)
 
 
