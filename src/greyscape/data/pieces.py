@@ -91,3 +91,8 @@ def sample(pieces: Pieces, rows: int, rng: np.random.Generator, least: int = 1) 
     order = rng.permutation(len(pieces))
     count = np.searchsorted(np.cumsum(pieces.lengths[order]), rows, side="right")
     return pieces if count >= len(pieces) else pieces.select(np.sort(order[: max(count, least)]))
+
+
+def evenly(items: np.ndarray, most: int) -> np.ndarray:
+    """At most this many, with the first and the last."""
+    return items[np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)]

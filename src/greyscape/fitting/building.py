@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from greyscape.data.pieces import evenly
 from greyscape.fitting.context import Context
 from greyscape.fitting.problem import Fitted, Problem, Solution
 from greyscape.model import networks
@@ -33,11 +34,8 @@ def observed_trace(theory: Fitted) -> Trace:
 
 def thinned(trace: Trace, most: int) -> Trace:
     """The trace at evenly spaced points that hold about `most` numbers."""
-    count = len(trace.unit)
     cells = trace.points.states[0, :1].size or trace.points.inputs[0, :1].size or 1
-    index = np.linspace(0, count - 1, min(count, max(most // cells, 4))).round().astype(int)
-    points, unit = jax.tree.map(lambda array: np.asarray(array)[index], (trace.points, trace.unit))
-    return trace._replace(points=points, unit=unit)
+    return trace.taken(evenly(np.arange(len(trace.unit)), max(most // cells, 4)))
 
 
 def rms(array: np.ndarray) -> np.ndarray:

@@ -79,8 +79,11 @@ def fit_hybrids(ground: Groundwork, *, may_train: bool) -> tuple[Fitted, Fitted,
     first = None
     if not (asked and may_train):
         first = stage("features", lambda: _shallow(ground, ground.training, ground.tested_theory.solution))
-        enough = first.problem.error(first.solution) < hybrid.NEGLIGIBLE or _only_noise_left(first)
-        if enough or not (ground.large and may_train):
+        if (
+            not (ground.large and may_train)
+            or first.problem.error(first.solution) < hybrid.NEGLIGIBLE
+            or _only_noise_left(first)
+        ):
             return first, (whole := _on_all_rows(ground, first)), whole
     deep = _deep(ground)
     if first and ground.held.any():

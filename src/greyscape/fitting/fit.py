@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,7 +16,6 @@ from greyscape.fitting.context import Context
 from greyscape.fitting.problem import Fitted
 from greyscape.model.absorption import absorbed
 from greyscape.model.parts import Model
-from greyscape.model.terms import Terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +78,6 @@ class Fit:
         if states is not None:
             states = np.where(np.isfinite(context.guess), context.guess, states)
         return replace(adaptation, wide=Fitted(problem.on(pieces), replace(solution, states=states)))
-
-    def reduce(
-        self, function: Callable[[Terms], Any], units: Float[np.ndarray, "rows parameters"]
-    ) -> np.ndarray:
-        """`function` of the terms at each row of parameters, however the correction adapts."""
-        return self.adaptation.reduce(function, units)
 
 
 def second_order(hybrid: Fitted) -> Adaptation:

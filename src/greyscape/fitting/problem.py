@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from greyscape.data.pieces import Pieces
+from greyscape.data.pieces import Pieces, evenly
 from greyscape.fitting.context import Context
 from greyscape.fitting.layout import Layout, Residuals
 from greyscape.fitting.linear import Columns, Linear
@@ -281,10 +281,8 @@ class Problem:
 
     def points(self, most: int = 250_000) -> tuple[np.ndarray, np.ndarray]:
         """The lanes and slots to average terms over: the used rows, thinned evenly to `most` numbers."""
-        layout = self.layout
-        slots = layout.slot_of_each_row
-        count = min(len(slots), max(most // math.prod(self.context.data.grid), 2))
-        return np.divmod(slots[np.linspace(0, len(slots) - 1, count).round().astype(int)], layout.slots)
+        count = max(most // math.prod(self.context.data.grid), 2)
+        return np.divmod(evenly(self.layout.slot_of_each_row, count), self.layout.slots)
 
     def trace(self, solution: Solution, most: int = 250_000) -> Trace:
         where = self.points(most)

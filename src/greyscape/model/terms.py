@@ -33,6 +33,11 @@ class Trace(NamedTuple):
     extent: Float[Array | np.ndarray, "3 variables"]
     """The least and greatest value of each state and input in the data, and its standard deviation."""
 
+    def taken(self, index: np.ndarray) -> Trace:
+        """At some of its points."""
+        points, unit = jax.tree.map(lambda array: np.asarray(array)[index], (self.points, self.unit))
+        return self._replace(points=points, unit=unit)
+
 
 class Terms:
     """What a regularizer may look at. Each is a dict by name, of arrays with one entry for each point."""

@@ -11,10 +11,11 @@ import numpy as np
 from jaxtyping import Float
 
 from greyscape.analysis.exhibits import titles
-from greyscape.analysis.exhibits.lists import compact, evenly
+from greyscape.analysis.exhibits.lists import compact
 from greyscape.analysis.exhibits.split import splits
 from greyscape.analysis.landscape import BUDGET, COARSEST, Slice, slices
 from greyscape.analysis.surface import Surface
+from greyscape.data.pieces import evenly
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.context import Context
 

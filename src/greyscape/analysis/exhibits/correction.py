@@ -78,7 +78,7 @@ def _sample(estimate: Estimate) -> _Sample:
     problem = chart.adaptation.placed(chart.solution).problem
     model, rows = problem.model, problem.layout.rows[problem.points()]
     index = at_random(np.arange(len(rows)), FRAMES if model.equations.grid else points.POINTS)
-    trace = points.taken(chart.adaptation.trace(chart.solution), index)
+    trace = chart.adaptation.trace(chart.solution).taken(index)
     values = np.moveaxis(at_estimate(estimate, trace), 1, 0).reshape(len(model.formulas), -1)
     variables = {key: column.ravel() for key, column in points.variables(model, trace).items()}
     kept = at_random(np.flatnonzero(np.isfinite([*values, *variables.values()]).all(0)), 2 * points.POINTS)

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from greyscape.analysis.exhibits import titles
-from greyscape.analysis.exhibits.lists import at_random, compact, evenly
+from greyscape.analysis.exhibits.lists import at_random, compact
 from greyscape.analysis.missing import apart
+from greyscape.data.pieces import evenly
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.forecast import forecast
 from greyscape.fitting.problem import Fitted

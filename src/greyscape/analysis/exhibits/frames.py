@@ -12,9 +12,8 @@ from greyscape.analysis.estimates import Estimate
 from greyscape.analysis.exhibits import titles
 from greyscape.analysis.exhibits.correction import FRAMES, at_estimate
 from greyscape.analysis.exhibits.curves import MODELS, chosen_series
-from greyscape.analysis.exhibits.lists import compact, evenly
-from greyscape.analysis.exhibits.points import taken
-from greyscape.data.pieces import whole_series
+from greyscape.analysis.exhibits.lists import compact
+from greyscape.data.pieces import evenly, whole_series
 from greyscape.fitting.forecast import forecast
 
 MOST_FRAMES, MOST_FIELDS, MOST_NUMBERS, LONGEST = 16, 3, 200_000, 200
@@ -38,7 +37,7 @@ def frames(estimate: Estimate) -> dict[str, Any]:
         points=runs["hybrid"].points, unit=chart.solution.unit[context.entries(rows)]
     )
     batches = np.resize(np.arange(len(rows)), (-(-len(rows) // FRAMES), FRAMES))
-    corrections = np.concatenate([at_estimate(estimate, taken(trace, part)) for part in batches])[: len(rows)]
+    corrections = np.concatenate([at_estimate(estimate, trace.taken(part)) for part in batches])[: len(rows)]
     names, sizes = eq.measured[:MOST_FIELDS], data.grid[-2:]
     side = int((MOST_NUMBERS / 5 / len(names) / len(rows)) ** (1 / len(sizes)))
     cells = [slice(0, size, -(-size // min(side, 400))) for size in sizes]

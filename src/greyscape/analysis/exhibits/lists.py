@@ -21,11 +21,6 @@ def compact(array: Any, digits: int = 5) -> list[Any]:
     return rounded.tolist()
 
 
-def evenly(items: np.ndarray, most: int) -> np.ndarray:
-    """At most this many, with the first and the last."""
-    return items[np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)]
-
-
 def at_random(items: np.ndarray, most: int) -> np.ndarray:
     """At most this many, in order. Unlike even steps, they cannot keep time with a cycle in the data."""
     chosen = np.random.default_rng(0).choice(len(items), min(len(items), most), replace=False)

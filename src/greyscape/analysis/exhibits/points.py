@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from greyscape.model.parts import Model
 from greyscape.model.terms import Trace, over_parameters, pointwise
@@ -15,18 +14,13 @@ POINTS, BATCH = 400, 32
 """Where points are cheap, each call is padded to these sizes, so that the exhibits share a program."""
 
 
-def taken(trace: Trace, index: Int[np.ndarray, " points"]) -> Trace:
-    points, unit = jax.tree.map(lambda array: np.asarray(array)[index], (trace.points, trace.unit))
-    return trace._replace(points=points, unit=unit)
-
-
 def terms(
     model: Model, trace: Trace, moves: Float[np.ndarray, "moves parameters"]
 ) -> Float[np.ndarray, "moves 2 points targets *grid"]:
     """f_T and f_D, for each move of the trace's parameters."""
     count, batch = len(trace.unit), BATCH
     if not model.equations.grid and model.cancels is None:
-        trace = taken(trace, np.arange(max(POINTS, count)) % count)
+        trace = trace.taken(np.arange(max(POINTS, count)) % count)
     elif len(moves) == 1:
         batch = 1
     padded = np.resize(moves, (math.ceil(len(moves) / batch), batch, moves.shape[1]))

@@ -13,7 +13,8 @@ import numpy as np
 from jaxtyping import Float
 
 from greyscape.analysis.exhibits import points, titles
-from greyscape.analysis.exhibits.lists import compact, evenly
+from greyscape.analysis.exhibits.lists import compact
+from greyscape.data.pieces import evenly
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.context import Context
 
@@ -38,7 +39,7 @@ def _view(adaptation: Adaptation) -> tuple[np.ndarray, Callable[[np.ndarray], np
     index, label = _one_series(context, problem.layout.rows[problem.points()])
     index = evenly(index, MOST_POINTS)
     trace = adaptation.trace(adaptation.fitted.solution)
-    values = points.variables(problem.model, points.taken(trace, index))
+    values = points.variables(problem.model, trace.taken(index))
     if grid:
         middle, shape = len(index) // 2, context.data.grid
         cells = evenly(np.arange(shape[-1]), MOST_POINTS)
@@ -83,7 +84,7 @@ def splits(adaptation: Adaptation, units: Float[np.ndarray, "splits parameters"]
     parts = []
     for members in (units[group == g] for g in range(group.max() + 1)):
         solution = adaptation.solution(members[0])
-        trace = points.taken(adaptation.trace(solution), index)
+        trace = adaptation.trace(solution).taken(index)
         parts.append(lay(points.terms(model, trace, adaptation.moves(solution, members)))[:, :, targets])
     table = np.concatenate(parts)[np.argsort(np.argsort(group, kind="stable"))]
     scales = np.abs(np.nan_to_num(table[0], posinf=0, neginf=0)).max(axis=(0, 2))[:, None]
