@@ -83,6 +83,13 @@ def test_start():
     assert_same(late.measured[:, 0], [nan, 7, 5, 4, 3])
 
 
+def test_a_start_reads_the_columns_behind_a_defined_name():
+    fitted = study(f"{DECAY}\nV = k*WT", {"WT": [70, *[nan] * 5], "D": 5}, initial={"x": "D/V"})
+    system, found = load(fitted)
+    assert {name: values[0] for name, values in found.extras.items()} == {"D": 5, "WT": 70}
+    assert load_new(fitted, system, {"t": [0, 1], "WT": [60, 60], "D": [2, 2]}).extras["WT"][0] == 60
+
+
 def test_doses_come_after_the_measurements_of_their_time():
     table = {"t": [0, 0, 0, 1, 1, 2], "x": [nan, 8, nan, 5, 4, 3], "dose": [1, 0, 2, 4, 0, 0]}
     found = dataset(DECAY, table, jumps={"x": "dose"}, initial={"x": "measured"})

@@ -6,6 +6,7 @@ import pytest
 from greyscape.study.errors import StudyError
 from greyscape.study.expressions import evaluate, functions
 from greyscape.study.formulas import parse, show
+from greyscape.study.formulas import parse
 from greyscape.study.linking import link
 from greyscape.study.regularizers import parse_regularizer
 from greyscape.study.study import Study
@@ -107,6 +108,31 @@ def test_starts():
     found = system(SIR, "I N", "a b", initial=initial).initial
     assert [show(start.formula) for start in found[:2]] == ["N - 2*a", "2*a"]
     assert (found[2].kind, found[2].low, found[2].high) == ("estimated", 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("equations", "columns", "start", "written"),
+    [
+        ("V = a*WT", "x WT D", "D/V", "D/(a*WT)"),
+        ("V = a*size; size = WT/70", "x WT D", "D/V", "D/(a*(WT/70))"),
+        ("V = a*exp(t)", "x", "V", "a*exp(t)"),
+        ("dz/dt = -z; V = a*z", "x z", "V", "a*z"),
+        ("V = a*WT", "x WT V", "1/V", "1/V"),
+        ("y = x/a", "y", "a*y", "a*y"),
+    ],
+)
+def test_a_start_writes_out_the_defined_names_that_have_no_column(equations, columns, start, written):
+    found = system(f"dx/dt = -x; {equations}", columns, initial={"x": start})
+    assert found.initial[0].formula == parse(written)
+
+
+@pytest.mark.parametrize(
+    ("definition", "message"),
+    [("a + net(u)", "needs a net"), ("delay(u, a)", "needs a delay"), ("a*u*x", "in terms of itself")],
+)
+def test_a_start_cannot_use_what_only_a_run_gives(definition, message):
+    with pytest.raises(StudyError, match=message):
+        system(f"dx/dt = -V*x; V = {definition}", "x u", initial={"x": "V"})
 
 
 def test_regularizers_are_written_out():

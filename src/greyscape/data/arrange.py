@@ -22,7 +22,7 @@ from greyscape.data.ordering import (
 )
 from greyscape.data.rows import Rows
 from greyscape.study.errors import StudyError, counted, listed, quoted
-from greyscape.study.initial import initial_columns, initial_formulas
+from greyscape.study.initial import first_row_names, initial_formulas
 from greyscape.study.study import Study
 from greyscape.study.system import System
 
@@ -73,7 +73,7 @@ def _columns(rows: Rows, study: Study, system: System, training: bool, notes: li
             notes.append(f"{counted(empty, 'empty cell')} among the jumps of `{name}`: taken as zero.")
         columns["jump", name] = np.nan_to_num(values)
     columns |= {("input", name): rows.values[name] for name in system.equations.inputs}
-    columns |= {("extra", name): rows.values[name] for name in initial_columns(study)}
+    columns |= {("extra", name): rows.values[name] for name in first_row_names(system)}
     return columns | {("group", per): codes for per, (_, codes) in rows.groups.items()}
 
 

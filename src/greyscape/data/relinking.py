@@ -10,7 +10,7 @@ from greyscape.data.matching import needs_time
 from greyscape.data.table import Column, LayoutError, absent, folded
 from greyscape.data.tabular import Tables
 from greyscape.study.errors import StudyError, listed, quoted
-from greyscape.study.initial import initial_columns
+from greyscape.study.initial import first_row_names
 from greyscape.study.study import Study
 from greyscape.study.system import System
 
@@ -52,7 +52,7 @@ class Relinker:
     def columns(self, source: Tables | Fields) -> dict[str, Column]:
         """Each name's column: the one that it had in the fit, or else one of its own name."""
         data, links = self.study.spec.data, dict(self.system.links)
-        needed = {*self.system.equations.inputs, *initial_columns(self.study)}
+        needed = {*self.system.equations.inputs, *first_row_names(self.system)}
         columns = {}
         for name, header in links.items():
             given = data.columns.get(name, header)

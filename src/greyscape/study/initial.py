@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
@@ -9,17 +10,36 @@ from greyscape.study.errors import StudyError, at
 from greyscape.study.expressions import Expr, name, number
 from greyscape.study.formulas import parse
 from greyscape.study.statements import respelt
-from greyscape.study.system import Initial
+from greyscape.study.system import Initial, System
 from greyscape.study.trees import in_order, substitute
 
 if TYPE_CHECKING:
     from greyscape.study.study import Study
 
+_RUNNING = {
+    "net": "a net",
+    "delay": "a delay",
+    "laplacian": "neighbours",
+    "diff": "neighbours",
+    "call": "code",
+}
+"""What an equation may use and a start may not, since it has a value only while the model runs."""
+
+
+def with_hidden(study: Study, columns: Collection[str]) -> Study:
+    """A copy that lists under `hidden` each defined name with no column, so that starts write it out."""
+    hidden = [*study.spec.data.hidden, *(key for key in study.statements.defined if key not in columns)]
+    data = study.spec.data.model_copy(update={"hidden": tuple(dict.fromkeys(hidden))})
+    study = copy.copy(study)
+    study.spec = study.spec.model_copy(update={"data": data})
+    return study
+
 
 def initial_formulas(study: Study) -> dict[str, Expr]:
     """The starts that are numbers or formulas, in terms of parameters, `t` and columns alone.
 
-    Another state stands for its own formula if it has one, and otherwise for its column.
+    Another state stands for its own formula if it has one, and otherwise for its column. A defined name
+    stands for its definition if it is hidden or made of parameters alone, and otherwise for its column.
     """
     formulas = {}
     for state, start in study.spec.initial.items():
@@ -28,17 +48,32 @@ def initial_formulas(study: Study) -> dict[str, Expr]:
                 formulas[state] = number(start)
             elif isinstance(start, str) and start != "measured":
                 formulas[state] = parse(respelt(start, study.spec.parameters), forms=())
-    others = study.statements.derived(study.spec.parameters) | {
-        state: expr
-        for state, expr in formulas.items()
-        if state in study.statements.states and state not in expr.names()
+    model = study.statements
+    others = model.derived(study.spec.parameters)
+    others |= {key: model.formulas[key] for key in model.defined if key in study.spec.data.hidden}
+    others |= {
+        state: expr for state, expr in formulas.items() if state in model.states and state not in expr.names()
     }
     with at(f"{study.origin}, initial"):
         in_order(others)
-        return {
-            state: expr if expr == name(state) else substitute(expr, others)
-            for state, expr in formulas.items()
-        }
+    for state, expr in formulas.items():
+        with at(f"{study.origin}, initial.{state}"):
+            formulas[state] = expr if expr == name(state) else substitute(expr, others)
+            for op in (node.op for node in formulas[state].walk() if node.op in _RUNNING):
+                raise StudyError(
+                    f"this start uses a name whose equation needs {_RUNNING[op]}, so its first value is not "
+                    "known.\nMake that value a parameter, and use it here."
+                )
+    return formulas
+
+
+def first_row_names(system: System) -> list[str]:
+    """The names whose columns the starts of a linked study read."""
+    known = {"t", *system.equations.parameters, *system.equations.constants}
+    names = (
+        key for start in system.initial if start.formula for key in sorted(start.formula.names() - known)
+    )
+    return list(dict.fromkeys(names))
 
 
 def initial_columns(study: Study) -> dict[str, str]:

@@ -11,7 +11,7 @@ from greyscape.study.conservation import broken_sums
 from greyscape.study.consistency import check_forms, check_names
 from greyscape.study.errors import StudyError, at, listed
 from greyscape.study.expressions import Expr
-from greyscape.study.initial import initial_columns, starts
+from greyscape.study.initial import initial_columns, starts, with_hidden
 from greyscape.study.printing import show
 from greyscape.study.regularizers import parse_regularizer, study_regularizers
 from greyscape.study.schema import ParameterSpec
@@ -23,6 +23,7 @@ from greyscape.study.trees import substitute
 
 def link(study: Study, columns: Mapping[str, str], headers: Sequence[str] = ()) -> System:
     """The system in which each name of `columns` has that column. `headers` only improve the messages."""
+    study = with_hidden(study, columns)
     check_names(study, columns, headers)
     check_forms(study)
     spec, written = study.spec, study.statements
