@@ -139,7 +139,7 @@ def test_daylight_saving_loses_no_hour(saved):
         ("day,count\n0,4\n1,#DIV/0!\n", "line 3: `#DIV/0!`"),
         ("day,count\n0,4\n,3\n", "line 3: the time is missing"),
         ("day,count\n0,4\n1,3,5\n2,1\n3,1\n", "line 3: `5` stands beyond"),
-        ("day,count\n" + "0,4\n" * 400 + "1,3,5,6,7\n", "line 402: there are more cells"),
+        ("day,count\n" + "0,4\n" * 400 + "1,3,5,6,7\n", "line 402: `5` stands beyond"),
         ('day,count\n0,4\n1,"3\n2,1\n', "line 3: a quote is never closed"),
         ("day count x\n0 4 1\n1 3\n2 1 1\n", "line 3: there are fewer than 3 cells"),
         ('day,count\n0,"1,500"\n1,"1,200"\n2,900\n', "`1,500` .* could have a decimal comma"),

@@ -8,6 +8,7 @@ from numpy import nan
 from numpy.testing import assert_array_equal as assert_same
 
 from greyscape.data.load import load, load_new
+from greyscape.data.splits import take
 from greyscape.study.errors import StudyError
 from greyscape.study.linking import link
 from greyscape.study.study import Study
@@ -157,6 +158,26 @@ def test_a_long_table_keeps_replicates_with_their_sd():
     found = dataset(f"{DECAY}\ny = x", data=pd.DataFrame(table), **keys)
     assert_same(found.measured, [[1, 5], [2, nan], [3, 6]])
     assert_same(found.sd, [[3, 0.5], [1, 0.5], [4, 0.5]])
+
+
+def test_a_row_knows_its_line_after_sorting_and_taking(tmp_path):
+    (tmp_path / "a.csv").write_text("A title\nt,x\n2,3\n\n0,5\n1,6\n")
+    (tmp_path / "b.csv").write_text('t,x,note\n0,2,"two\nlines"\n1,4,\n')
+    found = take(dataset(data=tmp_path / "*.csv", start=-1), np.array([0, 1, 3, 5, 6]))
+    assert [found.where(row) for row in range(5)] == [
+        *("series a, at `start`", "a.csv, line 5", "a.csv, line 3", "b.csv, line 2", "b.csv, line 4")
+    ]
+    assert dataset(where="t > 1").where(0) == "data, row 3"
+
+
+def test_each_measurement_of_a_long_table_knows_its_row():
+    table = pd.DataFrame({"t": [1, 0, 0, 0, 1, 2, 0], "what": list("yxyxxyx"), "v": [1, 2, 3, 4, 5, 6, 7]})
+    found = dataset(f"{DECAY}\ny = x", data=table, long={"name": "what", "value": "v"}, start=-1)
+    cells = np.argwhere(~np.isnan(found.measured))
+    assert [found.where(*cell) for cell in cells] == [
+        f"data, row {found.measured[*cell]:g}" for cell in cells
+    ]
+    assert len(cells) == 7
 
 
 def test_a_regression_keeps_its_order_and_skips_incomplete_rows():

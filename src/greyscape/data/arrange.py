@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from greyscape.data.dataset import Dataset
 from greyscape.data.dates import MICROSECONDS, stamp
@@ -103,7 +103,7 @@ def _timed(columns: Columns, rows: Rows, notes: list[str]) -> Columns:
     if timeless.any():
         for row in np.flatnonzero(timeless & _informative(columns, "measured", "jump", "input"))[:1]:
             raise StudyError(f"{rows.at(row)}: the time is missing. Fill it in, or remove the row.")
-        notes.append(f"{counted(int(timeless.sum()), 'row')} with no time and no value: skipped.")
+        notes.append(f"{rows.at(*np.flatnonzero(timeless))}: skipped, with no time and no value.")
     return take(columns, ~timeless)
 
 
@@ -116,7 +116,7 @@ def _independent(columns: Columns, rows: Rows, training: bool, notes: list[str])
             if not training:
                 place = rows.at(columns[SOURCE][lacking.argmax()])
                 raise StudyError(f"{place}: the input `{name}` is missing. Fill it in, or remove the row.")
-            notes.append(f"The input `{name}` is missing in {counted(int(lacking.sum()), 'row')}: skipped.")
+            notes.append(f"{rows.at(*columns[SOURCE][lacking])}: skipped, as the input `{name}` is missing.")
             keep = keep & ~lacking
     order = np.flatnonzero(keep)
     return take(columns, order[np.argsort(columns[SERIES][order], kind="stable")])
@@ -156,8 +156,8 @@ def _trajectories(
     np.fmin.at(begin, series[measured], time[measured])
     np.fmax.at(end, series[measured], time[measured])
     if start is not None:
-        if early := int((time < start).sum()):
-            notes.append(f"{counted(early, 'row')} before `start`: left out.")
+        if len(early := columns[SOURCE][time < start]):
+            notes.append(f"{rows.at(*early)}: before `start`, and left out.")
         begin[:] = start
     elif study.spec.initial:
         begin[:] = -np.inf
@@ -241,4 +241,16 @@ def _dataset(columns: Columns, rows: Rows, study: Study, system: System, notes: 
         groups=groups,
         stamps=stamps,
         notes=tuple(notes),
+        places=rows.places,
+        lines=rows.lines,
+        joined=_joined(columns, len(rows.time)),
     )
+
+
+def _joined(columns: Columns, read: int) -> Int[np.ndarray, "read measured"]:
+    """The source of each measurement by that of its row, if rows were merged."""
+    sources = [values for (kind, _), values in columns.items() if kind == "source"]
+    joined, real = np.zeros((read, len(sources)), int), columns[SOURCE] >= 0
+    for index, values in enumerate(sources):
+        joined[columns[SOURCE][real], index] = values[real]
+    return joined

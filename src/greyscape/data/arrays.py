@@ -90,7 +90,17 @@ def arrays_of(source: Any, place: str) -> Arrays:
             "Give a path, an xarray data set, a dict of arrays or, without a grid, a pandas frame."
         )
     with reading(place, "arrays"):
-        return Arrays({tidy(key): np.asarray(value) for key, value in source.items()}, {})
+        return Arrays({tidy(key): _unmasked(value) for key, value in source.items()}, {})
+
+
+def _unmasked(source: Any) -> np.ndarray:
+    """A plain array, in which whatever NumPy masked is missing."""
+    values = np.ma.asarray(source)
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    kind = values.dtype.kind
+    gap = np.array("NaT", values.dtype) if kind in "Mm" else np.nan if kind in "biuf" else ""
+    return np.where(values.mask, gap, values.data if kind in "Mmbiuf" else values.data.astype(str))
 
 
 def spread(values: np.ndarray, dims: tuple[str, ...], sizes: Mapping[str, int]) -> np.ndarray:

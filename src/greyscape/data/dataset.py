@@ -42,6 +42,27 @@ class Dataset:
     sha256: str = ""
     notes: tuple[str, ...] = ()
     """What reading did, such as how many missing cells it skipped."""
+    places: tuple[str, ...] = ()
+    """What a row's number counts in, such as "data.csv, line"."""
+    lines: Int[np.ndarray, "read 2"] = field(default_factory=lambda: np.zeros((0, 2), int))
+    """By `source`, so that taking rows leaves it right: the index in `places`, and the number there."""
+    joined: Int[np.ndarray, "read measured"] = field(default_factory=lambda: np.zeros((0, 0), int))
+    """By `source`, where a row joins several lines of a long table: the source of each measurement."""
+
+    def where(self, row: int, measured: int | None = None) -> str:
+        """Where a row was read, such as "data.csv, line 12".
+
+        In a long table each name has its own line: `measured`, a column of `self.measured`, picks one.
+        """
+        source = int(self.source[row])
+        if source < 0:
+            return f"series {self.labels[self.series[row]]}, at `start`"
+        if not self.places:
+            return f"row {source + 1}"
+        if measured is not None and self.joined.size:
+            source = self.joined[source, measured]
+        place, line = self.lines[source]
+        return f"{self.places[place]} {line}"
 
     @property
     def series(self) -> Int[np.ndarray, " rows"]:

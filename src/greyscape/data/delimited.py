@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 
-from greyscape.data.header import SEARCHED, find_header, uncommented, without_padding
-from greyscape.data.table import Column, LayoutError, Table, check_size, folded, tidy
+from greyscape.data.header import SEARCHED, find_header, is_value, uncommented, without_padding
+from greyscape.data.table import Column, LayoutError, Table, check_size, folded, spans, tidy
 from greyscape.study import limits
-from greyscape.study.errors import StudyError, quoted
+from greyscape.study.errors import StudyError, counted, listed, quoted
 from greyscape.study.keys import decode
 from greyscape.study.schema import DataSpec
 
@@ -41,14 +41,28 @@ def read_delimited(raw: bytes, place: str, data: DataSpec, wanted: Collection[Co
     body = filled[top + data.header :]
     if len(headers) == 1 and data.step and body:
         body = list(range(body[0], body[-1] + 1))
-    body = [number for number in body if lines[number][:1] != "#" or not _REMARK.fullmatch(lines[number])]
-    width = max(len(headers), *(len(row) for row in rows[top:]))
-    check_size(len(body), width, place)
-    cells = _cells([lines[number] or '""' for number in body], body, separator, width + 1, place)
-    numbers = np.array(body[: len(cells)], int) + 1
-    table = Table(place, headers, cells.iloc[:, : len(headers)], numbers, separator=separator)
-    _check_widths(table, cells)
-    return without_padding(table, wanted, stepped=data.step is not None)
+    remarks = {number for number in body if lines[number][:1] == "#" and _REMARK.fullmatch(lines[number])}
+    body = [number for number in body if number not in remarks]
+    check_size(len(body), len(headers), place)
+    texts, numbers = [lines[number] for number in body], np.array(body, int) + 1
+    cells, firsts, widths = _cells(texts, numbers, separator, len(headers), place)
+    table = Table(place, headers, cells, numbers[firsts], separator=separator, top=filled[top] + 1)
+    table = table.noting([n + 1 for n in filled[:top]], "skipped, above the table.")
+    table = table.noting([n + 1 for n in remarks], "skipped, as a line that begins with # is a comment.")
+    bounds = np.append(firsts, len(texts))
+    for row in np.flatnonzero(np.diff(bounds) > 1):
+        span = slice(bounds[row], bounds[row + 1])
+        _check_quotes(table, texts[span], numbers[span], wanted)
+    table = table.noting(
+        np.delete(numbers, firsts), "read as part of a quoted cell that begins on an earlier line."
+    )
+    if data.step and body:
+        blank = sorted(set(range(body[0], body[-1])) - {*body, *remarks})
+        table = table.noting(
+            [n + 1 for n in blank], "a line with no cells is no step in time. For a gap, write NA."
+        )
+    kept = without_padding(table, wanted, data)
+    return _with_even_rows(kept, widths[np.isin(table.lines, kept.lines)], wanted)
 
 
 def _layout(
@@ -83,42 +97,97 @@ def _headers(row: list[str], separator: str, wanted: Collection[Column]) -> tupl
     return tuple(tidy(cell) for cell in row)
 
 
-def _cells(lines: list[str], numbers: list[int], separator: str, width: int, place: str) -> pd.DataFrame:
-    # The parser takes the width of its first line for the table's, so that line is ours.
-    text = "\n".join([separator.join("x" * width), *lines])
+def _cells(
+    texts: list[str], numbers: Int[np.ndarray, " lines"], separator: str, width: int, place: str
+) -> tuple[pd.DataFrame, Int[np.ndarray, " rows"], Int[np.ndarray, " rows"]]:
+    """The rows, the index among `texts` at which each begins, and how many cells each was written with."""
+    if separator == " ":
+        texts = [text.replace("\t", " ").strip(" ") for text in texts]
+    # An empty line closes the text. It comes back as a row of its own unless a quote is still open.
+    reader = csv.reader((f"{text}\n" for text in (*texts, "")), delimiter=separator, skipinitialspace=True)
+    cells: list[str] = []
+    firsts, widths = [0], []
     try:
-        cells = pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=r"\s+" if separator == " " else separator,
-            dtype=object,
-            na_filter=False,
-            header=None,
-            skipinitialspace=True,
-            skip_blank_lines=False,
+        for row in reader:
+            widths.append(len(row))
+            if len(row) != width:
+                for cell in filter(str.strip, row[width:]):
+                    raise LayoutError(
+                        f"{place}, line {numbers[firsts[-1]]}: {quoted(cell)} stands beyond the last of "
+                        f"{width} columns.\nGive every column a header, and put quotes round a cell that "
+                        "holds the separator. If the header was not found, set `skip` or `separator`."
+                    )
+                row = row[:width] + [""] * (width - len(row))
+            cells += row
+            firsts.append(reader.line_num)
+        firsts.pop()
+    except csv.Error:  # A cell outgrew the reader's limit, as one does that swallows the rest of a file.
+        pass
+    if firsts[-1] < len(texts):
+        raise LayoutError(
+            f"{place}, line {numbers[firsts[-1]]}: a quote is never closed, or a cell is far too long.\n"
+            "Mend that line."
         )
-    except pd.errors.ParserError as error:
-        found = re.search(r"(line|row) (\d+)", str(error))
-        if found:
-            place += f", line {numbers[min(int(found[2]) - 1 - (found[1] == 'line'), len(numbers) - 1)] + 1}"
-        cause = "a quote is never closed" if "EOF" in str(error) else "there are more cells than headers"
-        raise LayoutError(f"{place}: {cause}. Mend that line.") from None
-    return cells.iloc[1:].reset_index(drop=True)
+    grid = np.array(cells, object).reshape(len(widths), width)[:-1]
+    return pd.DataFrame(grid, dtype=object), np.array(firsts[:-1], int), np.array(widths[:-1], int)
 
 
-def _check_widths(table: Table, cells: pd.DataFrame) -> None:
-    """A row whose cells may have slipped into other columns is refused."""
-    width = len(table.headers)
-    beyond = cells.iloc[:, width:].to_numpy()
-    for row, column in np.argwhere(beyond != ""):
-        if beyond[row, column].strip():
+def _check_quotes(table: Table, texts: list[str], numbers: np.ndarray, wanted: Collection[Column]) -> None:
+    """A quoted cell may run over several lines, unless those would be rows without the quotes."""
+    used = table.used(wanted)
+    rows = [_split(text.replace('"', "_"), str(table.separator), table.place) for text in texts]
+    if sum(len(row) > max(used, default=0) and any(is_value(row[i]) for i in used) for row in rows) > 1:
+        raise StudyError(
+            f"{spans(table.counting, numbers)}: a quote makes one row of these lines, though they look like "
+            'several.\nRemove the stray ", such as a ditto or an inch mark, or write the cell on one line.'
+        )
+
+
+def _with_even_rows(table: Table, widths: Int[np.ndarray, " rows"], wanted: Collection[Column]) -> Table:
+    """Refuse a row with more or fewer cells than the others, since its cells may have slipped sideways."""
+    named = max((i + 1 for i, header in enumerate(table.headers) if header), default=len(table.headers))
+    if (widths == named).all():
+        return table
+    filled = (table.cells != "").any(axis=1).to_numpy()
+    if table.separator == " ":
+        for row in np.flatnonzero(filled & (widths < named))[:1]:
             raise LayoutError(
-                f"{table.at(row)}: {quoted(beyond[row, column])} stands beyond the last of {width} columns.\n"
-                "Give every column a header, and put quotes round a cell that holds the separator. "
-                "If the header was not found, set `skip` or `separator`."
-            )
-    if table.separator == " " and width > 1:
-        for row in np.flatnonzero(cells[width - 1] == "")[:1]:
-            raise LayoutError(
-                f"{table.at(row)}: there are fewer than {width} cells, and white space does not show which "
+                f"{table.at(row)}: there are fewer than {named} cells, and white space does not show which "
                 "is missing.\nWrite NA in its place, and put quotes round a header that has a space."
             )
+    rows = np.flatnonzero(filled & ~_lacks_only_remarks(table, widths, named, wanted))
+    shares = Counter(widths[rows].tolist())
+    # Rows that end before their remarks show that the file writes no cell beyond its headers.
+    usual = (
+        named
+        if named in shares or len(rows) < filled.sum()
+        else max(shares, key=shares.__getitem__, default=named)
+    )
+    for row in rows[widths[rows] != usual][:1]:
+        raise StudyError(
+            f"{table.at(row)}: this row has {counted(widths[row], 'cell')} where {usual} are expected, so "
+            "they may have slipped into other columns.\nGive every row the same number, with an empty cell "
+            "for a missing value, and put quotes round a cell that holds the separator."
+        )
+    if usual < named:
+        return table.noting(
+            table.lines[rows], f"there is no cell for the last columns: {listed(table.headers[usual:named])}."
+        )
+    if usual > len(table.headers):
+        return table.noting(
+            table.lines[rows], "there are more cells than headers. Those at the end are empty."
+        )
+    return table
+
+
+def _lacks_only_remarks(
+    table: Table, widths: np.ndarray, named: int, wanted: Collection[Column]
+) -> np.ndarray:
+    """The short rows that cannot have slipped: each ends in a value, and no value is in a column after it."""
+    harmless, used = np.zeros(len(widths), bool), table.used(wanted)
+    for index in range(named - 1, 0, -1):
+        if index in used or any(map(is_value, table.cells[index].unique())):
+            break
+        ends = widths == index
+        harmless[ends] = [is_value(cell) for cell in table.cells[index - 1][ends]]
+    return harmless

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from greyscape.data.footers import without_footer
 from greyscape.data.numbers import MISSING
-from greyscape.data.table import Column, Table, folded, tidy
+from greyscape.data.table import Column, LayoutError, Table, folded, tidy
 from greyscape.study.errors import listed
+from greyscape.study.schema import DataSpec
 
 SEARCHED = 300
 """How many rows from the top may hold the header."""
 
 _VALUE = re.compile(r"[-+−<>≤≥]? ?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?|.*\d[-/.:]\d.*|.*\b\d{4}\b.*")
-_SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average|median|sd|stdev):?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+−]?[\d.,:/ T-]*\d([eE][-+]?\d+)?")
+_SAMPLED = 20
+"""How many of a table's first rows show what kind of cell a column holds."""
+
+
+def is_value(cell: object) -> bool:
+    """Whether a cell is a number or a date in digits, rather than words."""
+    return bool(_NUMBER.fullmatch(tidy(cell)))
 
 
 def find_header(rows: Sequence[Sequence[str]], wanted: Collection[Column]) -> tuple[int, int]:
@@ -40,30 +48,38 @@ def uncommented(row: Sequence[str]) -> list[str]:
     return [cell.lstrip("#% ") for cell in row[:1]] + list(row[1:])
 
 
-def without_padding(table: Table, wanted: Collection[Column], stepped: bool) -> Table:
-    """`table` without empty rows, a row of units and closing totals. Empty steps in time stay."""
-    empty = np.ones(len(table.cells), bool)
-    for index in table.cells:
-        cells = table.cells[index][empty]
-        empty[empty] = (cells.isna() | cells.isin(["", " "])).to_numpy()
-    keep = ~empty
-    if stepped:
-        keep = np.maximum.accumulate(keep) & np.maximum.accumulate(keep[::-1])[::-1]
-    notes = table.notes
-    if keep.sum() > 1:
+def without_padding(table: Table, wanted: Collection[Column], data: DataSpec) -> Table:
+    """A file's table without empty rows, a row of units and a footer. Empty steps in time stay."""
+    _check_header(table, wanted)
+    keep = ~table.empty()
+    if data.step and keep.any():
         first = int(keep.argmax())
-        names = {folded(column) if isinstance(column, str) else column for column in wanted}
-        used = [i for i, header in enumerate(table.headers) if folded(header) in names or i + 1 in names]
-        texts = [text for i in used if (text := tidy(table.cells.iat[first, i])) not in MISSING]
-        below = [tidy(cell) for i in used for cell in table.cells[i].iloc[first + 1 : first + 20]]
-        if texts and not any(map(_VALUE.fullmatch, texts)) and not set(texts) & set(below):
-            keep[first] = False
-            notes += (f"{table.at(first)} was skipped as a row of units: {listed(texts)}.",)
-    for last in np.flatnonzero(keep)[:-4:-1] if wanted else ():
-        index, label = next(((i, t) for i, t in enumerate(map(tidy, table.cells.iloc[last])) if t), (0, ""))
-        if not _SUMMARY.fullmatch(label) or (table.cells[index] == table.cells.iat[last, index]).sum() > 1:
-            break
-        keep[last] = False
-        notes += (f"{table.at(last)} was skipped as a summary of the others: {label}.",)
-    cells = table.cells if keep.all() else table.cells[keep].reset_index(drop=True)
-    return dataclasses.replace(table, cells=cells, lines=table.lines[keep], notes=notes)
+        table = table.noting(table.lines[:first], "empty, and skipped: the steps in time count from below.")
+        keep = np.maximum.accumulate(keep) & np.maximum.accumulate(keep[::-1])[::-1]
+    table = _without_units(table.only(keep), wanted)
+    return without_footer(table, wanted, data)
+
+
+def _check_header(table: Table, wanted: Collection[Column]) -> None:
+    """Columns given by number do not show where the header is, so a row of data could pass for it."""
+    used = [i for i in table.used(wanted) if any(map(is_value, table.cells[i].iloc[:_SAMPLED]))]
+    texts = [table.headers[i] for i in used if table.headers[i] not in MISSING]
+    named = table.used([column for column in wanted if isinstance(column, str) and column not in MISSING])
+    if texts and all(map(_VALUE.fullmatch, texts)) and any(map(is_value, texts)) and not named:
+        raise LayoutError(
+            f"{table.counting} {table.top}: this was taken for the header, but it holds numbers: "
+            f"{listed(texts)}.\nIf it is a row of data, add header = false to [data]. If not, add "
+            f"skip = {table.top} as well."
+        )
+
+
+def _without_units(table: Table, wanted: Collection[Column]) -> Table:
+    if len(table.cells) < 2:
+        return table
+    used = table.used(wanted)
+    texts = [text for i in used if (text := tidy(table.cells.iat[0, i])) not in MISSING]
+    below = [tidy(cell) for i in used for cell in table.cells[i].iloc[1:_SAMPLED]]
+    if not texts or any(map(_VALUE.fullmatch, texts)) or set(texts) & set(below):
+        return table
+    table = table.noting(table.lines[:1], f"skipped as a row of units: {listed(texts)}.")
+    return table.only(np.arange(len(table.cells)) > 0)

@@ -14,7 +14,10 @@ from greyscape.data import matching
 from greyscape.data.arrange import arrange
 from greyscape.data.dataset import Dataset
 from greyscape.data.fields import Fields
+from greyscape.data.outliers import outliers
 from greyscape.data.relinking import Relinker
+from greyscape.data.repeats import repeats
+from greyscape.data.restarts import WrapError
 from greyscape.data.soundness import check_informative, check_measured, check_usable
 from greyscape.data.sources import named_sources, read_tables
 from greyscape.data.table import Column, LayoutError, absent, folded
@@ -43,6 +46,7 @@ def load(study: Study) -> tuple[System, Dataset]:
     rows = source.rows(columns, training=True)
     rows.notes += matching.near_misses(study, [h for h in headers if h not in claimed], columns)
     check_measured(rows, study, system)
+    rows.notes += [*repeats(rows, system), *outliers(rows, system)]
     dataset = arrange(rows, study, system, training=True)
     check_usable(dataset, rows, study, system)
     check_informative(dataset, rows.place, system)
@@ -69,6 +73,8 @@ def load_new(study: Study, system: System, source: Any, overrides: Overrides = (
     for attempt in attempts.values():
         try:
             return _load_new(attempt, study, system, dict(edits))
+        except WrapError:
+            raise
         except StudyError as error:
             errors.append(error)
     raise min(errors, key=lambda error: isinstance(error, LayoutError))
@@ -83,7 +89,7 @@ def _load_new(study: Study, fitted: Study, system: System, edits: dict[str, Any]
     if isinstance(source, Tables):
         source = Tables(source.tables, study, source.by_file)
     rows = source.rows(relinker.columns(source), training=False)
-    rows.notes += notes
+    rows.notes += [*notes, *repeats(rows, system), *outliers(rows, system)]
     if fitted.spec.data.series and not study.spec.data.series and list(rows.labels) == ["1"]:
         rows.labels = ("new",)  # As "1", it would be taken for the fit's series of that label.
     dataset = arrange(rows, study, system, training=False)

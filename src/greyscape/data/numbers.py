@@ -13,8 +13,8 @@ from greyscape.study.errors import StudyError, quoted
 
 MISSING = frozenset(
     ("", "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>")
-) | {"N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null"}
-"""What pandas takes as missing."""
+) | {"N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null", "."}
+"""What pandas takes as missing, and the dot of SAS, Stata and NONMEM."""
 
 
 def _written_with(decimal: str, group: str) -> re.Pattern[str]:
@@ -45,6 +45,26 @@ def numbers(table: Table, index: int, decimal: str | None) -> Float[np.ndarray, 
             "Correct the value, or empty the cell if it is missing."
         )
     return values
+
+
+def numbers_among_text(table: Table, index: int, decimal: str | None) -> Float[np.ndarray, " rows"]:
+    """A column's numbers, with NaN for any other cell. It refuses nothing, so it is only for a first look."""
+    cells = table.cells[index]
+    if cells.dtype.kind in "biuf":
+        return cells.to_numpy(float, na_value=np.nan)
+    if cells.dtype.kind in "Mm":
+        return np.full(len(cells), np.nan)
+    try:
+        return numbers(table, index, decimal)
+    except StudyError:
+        plain = _plain(decimal or _table_decimal(table) or ".")
+        texts = [cell.translate(plain) if isinstance(cell, str) else tidy(cell) for cell in cells]
+        return pd.to_numeric(pd.Series(texts), errors="coerce").to_numpy(float)
+
+
+def _plain(decimal: str) -> dict[int, str | None]:
+    """The translation that takes the marks between thousands out of a number, and leaves a decimal point."""
+    return str.maketrans({**dict.fromkeys(".,' ’"), decimal: "."})
 
 
 def _from_text(table: Table, index: int, decimal: str | None) -> Float[np.ndarray, " rows"]:
@@ -81,7 +101,7 @@ def _from_text(table: Table, index: int, decimal: str | None) -> Float[np.ndarra
         raise StudyError(
             f"{place(i)} is not a number.\nWrite a plain number, or empty the cell if the value is missing."
         )
-    plain = str.maketrans({**dict.fromkeys(".,' ’"), decimal: "."})
+    plain = _plain(decimal)
     values = np.full(len(distinct) + 1, np.nan)
     for i, cell in enumerate(distinct):
         if i in written:

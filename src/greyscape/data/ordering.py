@@ -60,7 +60,10 @@ def in_time_order(columns: Columns, notes: list[str]) -> Columns:
 
 
 def merged(columns: Columns) -> Columns:
-    """The rows of a long table side by side: one row a moment, and another for each replicate."""
+    """The rows of a long table side by side: one row a moment, and another for each replicate.
+
+    Each measurement keeps its source, and the first of those is the row's.
+    """
     columns = take(columns, np.lexsort((columns[TIME], columns[SERIES])))
     moment = moments(columns[SERIES], columns[TIME])
     ranks, depth = {}, np.ones(moment[-1] + 1, int)
@@ -82,6 +85,14 @@ def merged(columns: Columns) -> Columns:
             grouped = pd.Series(values).groupby(moment)
             chosen = grouped.last() if kind == "input" else grouped.first()
             joined[kind, name] = np.repeat(chosen.to_numpy(), depth)
+    sources = np.full((len(ranks), depth.sum()), np.nan)
+    for source, rank in zip(sources, ranks.values(), strict=True):
+        has = ~np.isnan(rank)
+        source[offset[moment[has]] + rank[has].astype(int)] = columns[SOURCE][has]
+    first = np.fmin.reduce(sources)
+    joined[SOURCE] = np.where(np.isnan(first), joined[SOURCE], first).astype(int)
+    for name, source in zip(ranks, sources, strict=True):
+        joined["source", name] = np.where(np.isnan(source), joined[SOURCE], source).astype(int)
     return joined
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from greyscape.data.dates import MICROSECONDS, Times
+from greyscape.data.dates import MICROSECONDS, Times, Wrap
 from greyscape.data.sources import natural
+from greyscape.data.table import spans
 from greyscape.study.errors import StudyError, quoted
 from greyscape.study.expressions import Expr, evaluate, functions
 from greyscape.study.schema import DataSpec
@@ -18,14 +19,18 @@ from greyscape.study.schema import DataSpec
 Labelled = tuple[tuple[str, ...], Int[np.ndarray, " rows"]]
 """Labels, and each row's index among them."""
 
+_NAMED_PLACES = 5
+"""How many files or sheets one message names, so that it stays readable."""
+
 
 @dataclass(eq=False)
 class Rows:
     """What tables and fields both become, before `arrange` puts them in order."""
 
     place: str
-    at: Callable[[int], str]
-    """The file and line of a row."""
+    places: tuple[str, ...]
+    lines: Int[np.ndarray, "rows 2"]
+    """As in `Dataset`."""
     labels: tuple[str, ...]
     series: Int[np.ndarray, " rows"]
     time: Float[np.ndarray, " rows"]
@@ -40,9 +45,18 @@ class Rows:
     epochs: Float[np.ndarray, " series"] | None = None
     """Where time is dates: the microseconds since 1970 at which `t` is 0."""
     zoned: bool = False
+    wrap: Wrap | None = None
+    """How the times could start over, if they are not written in full."""
     owned: dict[str, Bool[np.ndarray, " rows"]] = field(default_factory=dict)
     """In a long table: the rows of each name."""
     notes: list[str] = field(default_factory=list)
+
+    def at(self, *rows: int) -> str:
+        """The file and line of a row, or of several."""
+        place, line = self.lines[list(rows)].T
+        used = np.unique(place)
+        named = "; ".join(spans(self.places[index], line[place == index]) for index in used[:_NAMED_PLACES])
+        return named + f"; and in {len(used) - _NAMED_PLACES} more" * (len(used) > _NAMED_PLACES)
 
     def set_time(self, parts: list[Times], data: DataSpec) -> None:
         """Take `time` from the sources' time columns, or from `step`."""
@@ -55,6 +69,8 @@ class Rows:
                     "in every file or sheet. Write them in one way."
                 )
             self.time = np.concatenate([part.values for part in parts])
+            self.wrap = next((part.wrap for part in parts if part.wrap), None)
+            self.notes += [note for part in parts for note in part.notes]
             if parts[0].dates:
                 self.epochs, self.zoned = np.full(len(self.labels), np.nan), parts[0].zoned
                 np.fmin.at(self.epochs, self.series, self.time)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from greyscape.study import limits
 from greyscape.study.errors import StudyError, guess, listed, quoted
@@ -36,10 +36,43 @@ class Table:
     """Of a text file."""
     series: int | None = None
     """The column that tells series apart, if the source itself says so."""
+    top: int = 0
+    """The header's line."""
     notes: tuple[str, ...] = ()
 
+    @property
+    def counting(self) -> str:
+        """What stands before a row's number in a message."""
+        return f"{self.place}, {'line' if self.separator else 'row'}"
+
     def at(self, row: int) -> str:
-        return f"{self.place}, {'line' if self.separator else 'row'} {self.lines[row]}"
+        return f"{self.counting} {self.lines[row]}"
+
+    def used(self, wanted: Collection[Column]) -> list[int]:
+        """The indices of the columns that the study may ask for."""
+        names = {folded(column) if isinstance(column, str) else column for column in wanted}
+        return [i for i, header in enumerate(self.headers) if folded(header) in names or i + 1 in names]
+
+    def empty(self) -> Bool[np.ndarray, " rows"]:
+        """The rows with nothing in any cell."""
+        empty = np.ones(len(self.cells), bool)
+        for index in self.cells:
+            cells = self.cells[index][empty]
+            empty[empty] = (cells.isna() | cells.isin(["", " "])).to_numpy()
+        return empty
+
+    def only(self, keep: Bool[np.ndarray, " rows"]) -> Table:
+        if keep.all():
+            return self
+        return replace(self, cells=self.cells[keep].reset_index(drop=True), lines=self.lines[keep])
+
+    def noting(self, lines: Sequence[int] | np.ndarray, text: str) -> Table:
+        """The table with a note on these lines of its source, if there are any."""
+        return (
+            replace(self, notes=(*self.notes, f"{spans(self.counting, lines)}: {text}"))
+            if len(lines)
+            else self
+        )
 
     def title(self, index: int) -> str:
         """What to call a column: its header, or its number if that would not find it."""
@@ -55,6 +88,15 @@ class Table:
         if index is None:
             raise absent(self.headers, column, self.place, key)
         return index
+
+
+def spans(counting: str, lines: Sequence[int] | np.ndarray) -> str:
+    """Several lines by name, such as "data.csv, lines 2-5, 9"."""
+    numbers = np.unique(lines)
+    firsts = numbers[np.append(True, np.diff(numbers) > 1)]
+    lasts = numbers[np.append(np.diff(numbers) > 1, True)]
+    runs = (f"{first}-{last}" if last > first else first for first, last in zip(firsts, lasts, strict=True))
+    return f"{counting}{'s' * (len(numbers) > 1)} {listed(runs)}"
 
 
 def find(headers: Sequence[str], column: Column, place: str) -> int | None:

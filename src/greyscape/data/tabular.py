@@ -14,7 +14,7 @@ from jaxtyping import Float
 from greyscape.data import matching
 from greyscape.data.dates import times
 from greyscape.data.numbers import labels, numbers
-from greyscape.data.restarts import check_restarts
+from greyscape.data.restarts import check_order, check_restarts
 from greyscape.data.rows import Rows, holds, labelled
 from greyscape.data.table import Column, Table, absent, find
 from greyscape.study.errors import StudyError, guess, listed, quoted
@@ -49,10 +49,6 @@ class Tables:
     def _long_name(self, column: Column) -> int | None:
         return find(self.names[0], column, self.place) if self.names and isinstance(column, str) else None
 
-    def at(self, row: int) -> str:
-        index = int(np.searchsorted(self.starts, row, side="right")) - 1
-        return self.tables[index].at(row - self.starts[index])
-
     def numbers(self, column: Column, key: str, optional: bool = False) -> Float[np.ndarray, " rows"]:
         """A column of every table. If it is `optional`, some tables may lack it."""
         name = self._long_name(column)
@@ -82,7 +78,10 @@ class Tables:
             name: self.numbers(column, name, optional=name in study.statements.formulas)
             for name, column in columns.items()
         }
-        rows = Rows(self.place, self.at, names, series, np.zeros(len(series)), values)
+        places = tuple(table.counting for table in self.tables)
+        owner = np.repeat(np.arange(len(places)), np.diff(self.starts))
+        lines = np.column_stack([owner, np.concatenate([table.lines for table in self.tables])])
+        rows = Rows(self.place, places, lines, names, series, np.zeros(len(series)), values)
         rows.notes += [note for table in self.tables for note in table.notes]
         timed = [] if data.time is None else self.tables
         rows.set_time([times(table, table.need(data.time or 1, "time"), data) for table in timed], data)
@@ -104,6 +103,7 @@ class Tables:
                 rows.notes += [f"There is no column for `{name}` in {listed(lacking, 5)}."] * bool(lacking)
         if study.statements.states:
             check_restarts(self.tables, rows, study, columns)
+        check_order(rows, study, self.names[1] if self.names else None)
         if test := matching.condition(study):
             place = f"{study.origin}, data.where"
             for name in sorted(test.names()):

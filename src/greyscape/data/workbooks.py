@@ -20,6 +20,9 @@ from greyscape.study import limits
 from greyscape.study.errors import StudyError, guess, listed, quoted
 from greyscape.study.schema import DataSpec
 
+_DURATION = re.compile(r"PT(\d{1,9})H(\d\d?)M(\d\d?(?:\.\d+)?)S")
+"""How OpenDocument keeps a time of 24 hours or more."""
+
 
 def read_workbook(raw: bytes, place: str, data: DataSpec, wanted: Collection[Column]) -> list[Table]:
     """The sheets that `data.sheet` names; by default, the one sheet that has the study's columns."""
@@ -50,16 +53,17 @@ def read_workbook(raw: bytes, place: str, data: DataSpec, wanted: Collection[Col
     best = max(score for _, score in sheets.values())
     least = 0 if named or not best else min(best, 2) if data.sheet else best
     tables = [table for table, score in sheets.values() if score >= least]
-    if not data.sheet and len(tables) > 1 and best + (not data.header):
+    numbered = any(isinstance(column, int) for column in wanted)
+    if not data.sheet and len(tables) > 1 and (best or numbered or not data.header):
         raise StudyError(
             f"{place}: several sheets could hold the data: {listed(table.sheet for table in tables)}.\n"
             f'Add sheet = "{tables[0].sheet}" to [data], or sheet = "*" for all of them.'
         )
-    skipped = [name for name, (_, score) in sheets.items() if score < least]
-    if skipped:
+    tables = [without_padding(table, wanted, data) for table in (tables if data.sheet else tables[:1])]
+    if skipped := [name for name in sheets if name not in {table.sheet for table in tables}]:
         note = f"{place}: these sheets lack the study's columns, and were skipped: {listed(skipped)}."
         tables[0] = dataclasses.replace(tables[0], notes=(*tables[0].notes, note))
-    return tables if data.sheet else tables[:1]
+    return tables
 
 
 def _check_extent(archive: zipfile.ZipFile, place: str) -> None:
@@ -88,12 +92,19 @@ def _sheet(
     rows: list[list[Any]], place: str, name: str, data: DataSpec, wanted: Collection[Column]
 ) -> tuple[Table, int]:
     """A sheet's table, and how many of the wanted names its header has."""
-    first, score, headers = data.skip, 0, ("",) * len(rows[0])
+    first, score, headers, titles = data.skip, 0, ("",) * len(rows[0]), []
     if data.header:
         texts = [[tidy(cell) for cell in row] for row in rows[first : first + SEARCHED]]
         top, score = find_header(texts, wanted)
+        titles = [first + index + 1 for index in range(top) if any(texts[index])]
         first, headers = first + top + 1, tuple(texts[top])
-    body = [[pd.Timestamp(c) if isinstance(c, datetime.date) else c for c in row] for row in rows[first:]]
+    body = [[_cell(cell) for cell in row] for row in rows[first:]]
     cells = pd.DataFrame(body, columns=range(len(headers)), dtype=object)
-    table = Table(place, headers, cells, np.arange(first, len(rows)) + 1, sheet=name)
-    return without_padding(table, wanted, stepped=data.step is not None), score
+    table = Table(place, headers, cells, np.arange(first, len(rows)) + 1, sheet=name, top=first)
+    return table.noting(titles, "skipped, above the table."), score
+
+
+def _cell(cell: Any) -> Any:
+    if isinstance(cell, str) and (found := _DURATION.fullmatch(cell)):
+        return datetime.timedelta(hours=int(found[1]), minutes=int(found[2]), seconds=float(found[3]))
+    return pd.Timestamp(cell) if isinstance(cell, datetime.date) else cell
