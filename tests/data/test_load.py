@@ -180,6 +180,13 @@ def test_each_measurement_of_a_long_table_knows_its_row():
     assert len(cells) == 7
 
 
+def test_a_long_table_names_an_input_that_a_later_row_replaces():
+    table = pd.DataFrame({"t": [0, 0, 0, 1, 2, 3], "what": list("uuxxxx"), "v": [1, 2, 9, 7, 6, 4]})
+    found = dataset(DRIVEN, data=table, long={"name": "what", "value": "v"})
+    assert_same(found.inputs[:, 0], [2] * 4)
+    assert found.notes[0].startswith("data, row 1: `u` has another value")
+
+
 def test_a_regression_keeps_its_order_and_skips_incomplete_rows():
     table = {"u": [3, nan, 1, 2, 0, 5], "x": [1, 2, 3, nan, 5, 6], "g": list("bbabaa")}
     found = dataset("x = k*u", table, time=None, parameters={"k": {"range": (0, 1), "per": "g"}})
@@ -303,4 +310,5 @@ def test_public_data(public_data, name, series, rows, carriers):
         rows,
         tuple(carriers.split()),
     )
+    assert not [note for note in data.notes if "far from" in note or "last digit" in note]
     assert len(load_new(found, system, public_data / found.spec.data.file[0]).time) >= rows

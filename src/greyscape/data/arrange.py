@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 
 from greyscape.data.dataset import Dataset
@@ -44,6 +45,7 @@ def arrange(rows: Rows, study: Study, system: System, training: bool) -> Dataset
     columns = _timed(columns, rows, notes)
     long_inputs = any(name in rows.owned for name in equations.inputs)
     if rows.owned and (equations.states or long_inputs):
+        notes += _overruled(columns, rows)
         columns = merged(columns)
     if equations.states:
         columns = _trajectories(columns, rows, study, system, training, notes)
@@ -105,6 +107,17 @@ def _timed(columns: Columns, rows: Rows, notes: list[str]) -> Columns:
             raise StudyError(f"{rows.at(row)}: the time is missing. Fill it in, or remove the row.")
         notes.append(f"{rows.at(*np.flatnonzero(timeless))}: skipped, with no time and no value.")
     return take(columns, ~timeless)
+
+
+def _overruled(columns: Columns, rows: Rows) -> list[str]:
+    """In a long table, a note on the values of an input that a later row of the same time replaces."""
+    notes = []
+    for (kind, name), values in columns.items():
+        if kind == "input":
+            last = pd.Series(values).groupby([columns[SERIES], columns[TIME]]).transform("last").to_numpy()
+            if len(lost := columns[SOURCE][(values != last) & ~np.isnan(values)]):
+                notes.append(f"{rows.at(*lost)}: `{name}` has another value later at this time, which holds.")
+    return notes
 
 
 def _independent(columns: Columns, rows: Rows, training: bool, notes: list[str]) -> Columns:

@@ -49,7 +49,8 @@ def without_footer(table: Table, wanted: Collection[Column], data: DataSpec) -> 
         doubt = "read as data, though set apart from the rest. If it is a footer, remove it."
         table = table.noting(table.lines[breaks[0] : stop], doubt)
     table = table.only(np.arange(count) < stop)
-    _check_subtotals(table, values)
+    if used[0] > 0 or np.isnan(values[:, 0]).any():  # Else the first column has no room for a label.
+        _check_subtotals(table, values)
     return table
 
 
@@ -90,9 +91,7 @@ def _is_label(cell: object) -> bool:
 def _check_subtotals(table: Table, values: Float[np.ndarray, "rows columns"]) -> None:
     """Refuse a row within the table that both its label and its numbers show to sum up those before it."""
     cells = table.cells[0]
-    rows = (
-        [row for row, cell in enumerate(cells.tolist()) if _is_label(cell)] if cells.dtype.kind == "O" else []
-    )
+    rows = np.flatnonzero(cells.isin([cell for cell in cells.unique() if _is_label(cell)])).tolist()
     for before, row in zip([-1, *rows], rows, strict=False):
         if row - before > _FEWEST and _chance(values[row], values[before + 1 : row]) <= 1:
             raise StudyError(

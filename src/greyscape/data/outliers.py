@@ -15,7 +15,7 @@ from greyscape.study.errors import listed
 from greyscape.study.system import System
 
 _CODE = re.compile(r"-([78])\1\1+|-99+(\.9+)?|999+(\.9+)?|-?32767|-32768|65535|9\.96921e\+36")
-"""What loggers write for a gap: a run of nines, -777 or -888, the ends of 16 bits, and NetCDF's fill value."""
+"""What loggers write for a gap: nines, -777 or -888, the ends of 16 bits, and NetCDF's fill value."""
 _GROSS = 10
 """How many times the range of the others, or their steps nearby, a value must lie beyond them."""
 _FEWEST = 6
