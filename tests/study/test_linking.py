@@ -6,7 +6,6 @@ import pytest
 from greyscape.study.errors import StudyError
 from greyscape.study.expressions import evaluate, functions
 from greyscape.study.formulas import parse, show
-from greyscape.study.formulas import parse
 from greyscape.study.linking import link
 from greyscape.study.regularizers import parse_regularizer
 from greyscape.study.study import Study
