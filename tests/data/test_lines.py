@@ -198,6 +198,11 @@ def test_a_dated_clock_of_twelve_hours_is_refused():
         read(FRAME.assign(day=days))
 
 
+def test_a_time_in_digits_gets_its_leading_zeros_back():
+    found = read({"day": [30, 100, 130, 1200], "count": COUNT[:4]}, date_format="%H%M")
+    assert_same(found.time, [0, 0.5, 1, 11.5])
+
+
 def test_sorting_is_noted():
     assert named(*read(FRAME.assign(day=(DAY + 20) % 24)).notes) == {5}
     clock = read(FRAME.assign(day=[f"{day}:00:00" for day in DAY])[::-1])
@@ -255,6 +260,13 @@ def test_rows_that_only_resemble_a_footer_are_read(saved):
         assert not found.notes
     apart = read(saved(["day,count", *rows("{d},{c}"), "", "14,45.3"]))
     assert (len(apart.time), named(*apart.notes)) == (15, {17})
+
+
+def test_a_sum_of_small_whole_numbers_is_a_footer():
+    fitted = study({"day": [0, 1, 2, 3, 4, 10], "count": [9, 7, 5, 4, 2, 27]})
+    system, found = load(fitted)
+    assert (len(found.time), named(*found.notes)) == (5, {6})
+    assert len(load_new(fitted, system, {"day": [0, 1, 2, 3, 4, 10]}).time) == 6
 
 
 def test_subtotals_are_refused(saved):

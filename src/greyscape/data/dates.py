@@ -173,7 +173,9 @@ def _parsed(table: Table, index: int, texts: pd.Series, date_format: str | None)
         return f"{table.at(row)}: {quoted(texts[row])} in {quoted(table.title(index))}"
 
     if date_format:
-        readings = [_read(texts, date_format, table.place)]
+        # A cell that holds 0130 as a number has lost its zero, and would be read as 13:0.
+        digits = re.fullmatch("(%[YymdHMS])+", date_format) and len(date_format) + 2 * date_format.count("Y")
+        readings = [_read(texts.str.zfill(digits or 0), date_format, table.place)]
     elif form := next((form for form in (_CLOCK, _HALF_DAY) if form.fullmatch(texts.iloc[0])), None):
         readings = [_durations(texts.where(texts.map(form.fullmatch).notna()))]
     else:

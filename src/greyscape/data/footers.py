@@ -19,6 +19,9 @@ _FEWEST = 3
 """The fewest values that anyone sums up."""
 _CHANCE = 1e-3
 """A row sums up the others if its digits agree with their sum, mean or sd more closely than this allows."""
+_EXACT_SUM, _TERMS = 0.03, 5
+"""The most chance that a round number tops five or more others and is their sum. One column may do so, as the
+times 0, 1, 2, 3, 4, 10 do, but two are a footer."""
 _DIGITS = 12
 """How many significant digits two programs' sums agree to."""
 _LABEL = re.compile(
@@ -119,7 +122,10 @@ def _chance(row: Float[np.ndarray, " columns"], above: Float[np.ndarray, "rows c
             if not misses.min() <= min(digit, 1) / 2 + abs(value) * 10.0 ** (1 - _DIGITS):
                 return np.inf
             # Nor is a value that the column already holds, such as a design's centre.
-            chance *= 1 if value in column else min(1, digit / max(sd, abs(value - mean)))
+            most = (
+                _EXACT_SUM if misses.argmin() == 0 and len(column) >= _TERMS and value > column.max() else 1
+            )
+            chance *= 1 if value in column else min(most, digit / max(sd, abs(value - mean)))
     return chance
 
 
