@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from greyscape.model.runtime import keep_programs
+from greyscape.store.programs import keep_programs
 
 _libraries = functools.cache(ThreadpoolController)
 
