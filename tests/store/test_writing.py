@@ -4,6 +4,7 @@ import errno
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +31,42 @@ def test_no_file_is_replaced_until_all_are_written(tmp_path, error):
     with pytest.raises(type(error)):
         write_together({tmp_path / "a": "new", tmp_path / "b": fail})
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old", "old"]
+
+
+def refuse_moves(monkeypatch, *numbers, error=None):
+    """These of the coming moves fail, counted from 0."""
+    count, move = iter(range(100)), Path.replace
+
+    def replace(source, target):
+        if next(count) in numbers:
+            raise error or PermissionError(errno.EACCES, "Permission denied")
+        return move(source, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+
+
+@pytest.mark.parametrize("links", [True, False])
+@pytest.mark.parametrize("error", [None, KeyboardInterrupt()])
+@pytest.mark.parametrize("failing", range(3))
+def test_a_move_that_fails_undoes_those_before_it(tmp_path, monkeypatch, failing, error, links):
+    def no_link(*_, **__):
+        raise PermissionError
+
+    write_together({tmp_path / "a": "old", tmp_path / "c": "old"})
+    refuse_moves(monkeypatch, failing, error=error)
+    monkeypatch.setattr(os, "link", os.link if links else no_link)
+    with pytest.raises((PermissionError, KeyboardInterrupt)):
+        write_together({tmp_path / name: "new" for name in "abc"})
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a": "old", "c": "old"}
+
+
+def test_a_file_that_cannot_be_put_back_is_named(tmp_path, monkeypatch):
+    write_together({tmp_path / "a": "old", tmp_path / "b": "old"})
+    refuse_moves(monkeypatch, 1, 2)
+    with pytest.raises(PermissionError) as raised:
+        write_together({tmp_path / "a": "new", tmp_path / "b": "new"})
+    assert "could not be put back: a." in raised.value.__notes__[-1]
+    assert "unchanged" not in str(raised.value.__notes__)
 
 
 def test_what_a_killed_process_left_is_removed_once_it_is_stale(tmp_path):
