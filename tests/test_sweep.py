@@ -102,10 +102,20 @@ def test_a_mistake_is_refused_before_any_fit(arguments, cause, tmp_path):
     assert not list(tmp_path.glob("out/**/*.json"))
 
 
+def test_a_job_that_kills_its_processes_gets_a_row_and_is_not_kept(local, tmp_path, monkeypatch):
+    monkeypatch.setattr("greyscape.sweep.on_processes", lambda calls, _: dict.fromkeys(calls).items())
+    study, out = write_study(tmp_path)[0], shutil.copytree(local[1] / "out", tmp_path / "out")
+    table = sweep(study, 3, VARY, out=out)
+    assert table.error.notna().tolist() == (table.seed == 2).tolist()
+    assert jobs_reused(study, 3, VARY, out) == 4
+    with pytest.raises(ChildProcessError, match="died"):
+        sweep(study)
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 120
     while not condition():
-        assert time.monotonic() < deadline, "the cluster never got there"
+        assert time.monotonic() < deadline, "it never got there"
         time.sleep(0.02)
 
 

@@ -6,14 +6,13 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import as_completed
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from itertools import product
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +23,11 @@ from greyscape.data.sources import named_sources
 from greyscape.report.sweeps import sweep_page
 from greyscape.report.tables import csv_text
 from greyscape.store import ownership
-from greyscape.store.files import write_atomically
+from greyscape.store.files import write_atomically, write_together
 from greyscape.study.errors import StudyError
 from greyscape.study.keys import override, plain
 from greyscape.study.study import Study
+from greyscape.workers import on_processes, usable_cores
 
 _NUMBERS = ["estimate", "low", "high", "allowed_low", "allowed_high", "theory_only"]
 _RECOGNISERS: dict[str, ownership.Recogniser] = {
@@ -35,6 +35,10 @@ _RECOGNISERS: dict[str, ownership.Recogniser] = {
     "sweep.html": ownership.is_page,
     "jobs/any.json": ownership.results_in,  # The records have hashes for names: only their folder matters.
 }
+_DIED = (
+    "Each process that tried this fit died, perhaps killed for lack of memory. Use fewer jobs at once. "
+    'A script must call sweep under `if __name__ == "__main__":`.'
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +62,14 @@ def sweep(
     """Fit and analyse `study` for each seed below `seeds` and each combination of the values in `vary`.
 
     `vary` maps dotted keys to values, as in {"fit.adapt": ["exact", "learned"]}; text is read as `--set`
-    reads it. The jobs run on `jobs` local processes (by default one a core), so a script must call this
-    under `if __name__ == "__main__":`. With the address of a Dask `scheduler` they run on its workers,
-    which need greyscape but none of the files.
+    reads it. The jobs run on `jobs` local processes (by default one for each core that may be used), so
+    a script must call this under `if __name__ == "__main__":`. With the address of a Dask `scheduler` they
+    run on its workers, which need greyscape but none of the files.
 
-    The table has a row for each setting, seed and parameter. A job that the study made fail has one row,
-    with the `error`. In the folder `out` go sweep.csv, sweep.html and each job's results, which are
-    reused while the study, the data and greyscape's version stay the same.
+    The table has a row for each setting, seed and parameter. A job whose process dies is tried again. One
+    that still fails, or that the study made fail, has one row, with the `error`. In the folder `out` go
+    sweep.csv, sweep.html and each job's results, which are reused while the study, the data and
+    greyscape's version stay the same.
     """
     if seeds < 1 or (jobs is not None and jobs < 1):
         raise StudyError("A sweep needs at least one seed and one process. Give numbers from 1.")
@@ -76,20 +81,22 @@ def sweep(
     planned = list(_plan(study if isinstance(study, Study) else Study.read(study), seeds, vary, folder))
     results = {job: kept for job in planned if job.record and (kept := ownership.results_in(job.record))}
     progress(len(results), len(planned))
-    for job, found in _run_all([job for job in planned if job not in results], jobs, scheduler):
-        results[job] = found
-        if job.record and "error" not in found:
-            write_atomically(job.record, json.dumps(found).encode())
-        progress(len(results), len(planned))
+    with closing(_run_all([job for job in planned if job not in results], jobs, scheduler)) as finishing:
+        for job, found in finishing:
+            results[job] = found or {"error": _DIED}
+            if job.record and "error" not in results[job]:
+                write_atomically(job.record, json.dumps(found).encode())
+            progress(len(results), len(planned))
     if all("error" in found for found in results.values()):
-        raise StudyError(results[planned[0]]["error"])
+        error = results[planned[0]]["error"]
+        raise ChildProcessError(error) if error == _DIED else StudyError(error)
     table = pd.DataFrame(
         [row for job in planned for row in _rows(job, results[job])],
         columns=[*vary, "seed", "parameter", *_NUMBERS, "verdict", "decided_by", "error"],
     ).astype(dict.fromkeys(_NUMBERS, float))
     if folder:
-        write_atomically(folder / "sweep.csv", csv_text(table))
-        write_atomically(folder / "sweep.html", sweep_page(table, list(vary)))
+        page = sweep_page(table, list(vary))
+        write_together({folder / "sweep.csv": csv_text(table), folder / "sweep.html": page})
     return table
 
 
@@ -122,29 +129,19 @@ def _plan(study: Study, seeds: int, vary: dict[str, Sequence[Any]], folder: Path
             yield _Job(variant, settings, seed, keep_in and keep_in / "jobs" / f"{digest}-{seed}.json")
 
 
-def _run_all(due: list[_Job], jobs: int | None, scheduler: str | None) -> Iterator[tuple[_Job, Any]]:
-    """Each job with its results, as they finish."""
-    if not due:
-        return
+def _run_all(
+    due: list[_Job], jobs: int | None, scheduler: str | None
+) -> Generator[tuple[_Job, Any], None, None]:
+    """Each job with its results, as they finish; with None if the processes that tried it died."""
     packed = cache(_pack)
-    with _executor(min(len(due), jobs or os.cpu_count() or 1), scheduler) as executor:
-        futures = {executor.submit(_run, *packed(job.study), job.seed): job for job in due}
-        try:
-            for future in as_completed(futures):
-                yield futures[future], future.result()
-        finally:
-            for future in futures:
-                future.cancel()
+    calls = {job: partial(_run, *packed(job.study), job.seed) for job in due}
+    if calls:
+        yield from _on_cluster(calls, scheduler) if scheduler else on_processes(calls, jobs or usable_cores())
 
 
-@contextmanager
-def _executor(processes: int, scheduler: str | None) -> Iterator[Executor]:
-    if scheduler is None:
-        with ProcessPoolExecutor(processes, get_context("spawn")) as pool:  # JAX's threads forbid a fork
-            yield pool
-        return
+def _on_cluster(calls: Mapping[_Job, partial[Any]], scheduler: str) -> Iterator[tuple[_Job, Any]]:
     try:
-        from distributed import Client
+        from distributed import Client, KilledWorker
 
         client = Client(scheduler, set_as_default=False)
     except ImportError:
@@ -152,7 +149,15 @@ def _executor(processes: int, scheduler: str | None) -> Iterator[Executor]:
     except (OSError, ValueError) as error:
         raise StudyError(f"No Dask scheduler answers at {scheduler}: {error}\nCheck the address.") from None
     with client:
-        yield client.get_executor(pure=False)
+        executor = client.get_executor(pure=False)
+        futures = {executor.submit(call.func, *call.args): job for job, call in calls.items()}
+        try:
+            for future in as_completed(futures):
+                died = isinstance(future.exception(), KilledWorker)  # Dask has tried it on other workers.
+                yield futures[future], None if died else future.result()
+        finally:
+            for future in futures:
+                future.cancel()
 
 
 def _pack(study: Study) -> tuple[Study, dict[str, bytes]]:

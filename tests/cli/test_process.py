@@ -8,9 +8,12 @@ import sys
 import zipfile
 
 import numpy as np
+import pandas as pd
+import psutil
 import pytest
 
 from greyscape.study import limits
+from tests.test_sweep import wait_until
 
 GREYSCAPE = [sys.executable, "-m", "greyscape"]
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and resource limits")
@@ -20,7 +23,9 @@ def start(*arguments, limit=None, **variables):
     shell = ["sh", "-c", f'ulimit {limit}; exec "$@"', "sh"] if limit else []
     variables = {"GREYSCAPE_CACHE": ""} | dict(os.environ) | variables
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([*shell, *GREYSCAPE, *arguments], env=variables, text=True, **pipes)
+    return subprocess.Popen(
+        [*shell, *GREYSCAPE, *arguments], env=variables, text=True, start_new_session=True, **pipes
+    )
 
 
 def test_explore_gives_what_run_would_have_even_with_no_cache(project, command):
@@ -50,7 +55,9 @@ def test_check_needs_no_jax_and_minds_no_closed_pipe(project):
 
 
 @posix
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
 def test_a_stopped_run_leaves_the_earlier_one(project, contents, sent, status):
     before = contents(project / "line.out")
     process = start("run", "line.toml", "--set=fit.epochs=100000000")
@@ -59,6 +66,56 @@ def test_a_stopped_run_leaves_the_earlier_one(project, contents, sent, status):
     assert "Traceback" not in process.communicate()[1]
     assert process.returncode == status
     assert before.items() <= contents(project / "line.out").items()
+
+
+@posix
+@pytest.mark.parametrize("after", ["greyscape.cli.main", "numpy", "jaxlib"])
+def test_ctrl_c_during_imports_ends_quietly(project, after):
+    process = start("run", "line.toml", "--set=fit.epochs=100000000", PYTHONPROFILEIMPORTTIME="1")
+    names = (line.split()[-1] for line in process.stderr)
+    assert after in names
+    assert any(name.startswith(("typer", "jax")) for name in names)
+    process.send_signal(signal.SIGINT)
+    assert all(line.startswith("import time:") for line in process.stderr)
+    assert process.wait() == 130
+
+
+def workers_of(process, count):
+    def found():
+        return [c for c in psutil.Process(process.pid).children() if "spawn_main" in " ".join(c.cmdline())]
+
+    wait_until(lambda: len(found()) == count)
+    return found()
+
+
+@posix
+def test_a_sweep_outlives_a_killed_worker(project):
+    process = start("sweep", "line.toml")
+    workers_of(process, 1)[0].kill()
+    assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == 0
+    ran = pd.read_csv("line.out/parameters.csv")
+    assert pd.read_csv("line.sweep/sweep.csv").estimate.tolist() == pytest.approx(ran.estimate.tolist())
+
+
+@posix
+@pytest.mark.parametrize(
+    ("send", "sent", "status"),
+    [("killpg", signal.SIGINT, 130), ("kill", signal.SIGTERM, 143), ("kill", signal.SIGKILL, -9)],
+)
+def test_a_stopped_sweep_leaves_no_worker(project, tmp_path, send, sent, status):
+    endless = "--set=fit.epochs=100000000"
+    process = start("sweep", "line.toml", "--seeds=3", "--jobs=2", endless, TMPDIR=str(tmp_path))
+    workers = workers_of(process, 2)
+    wait_until(lambda: all(worker.num_threads() > 1 for worker in workers))
+    getattr(os, send)(process.pid, sent)
+    try:
+        err = process.communicate(timeout=120)[1]  # The workers hold this pipe open for as long as they live.
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        raise
+    assert process.returncode == status
+    assert sent == signal.SIGKILL or err == "0 of 3 fits done\n"
 
 
 @posix
