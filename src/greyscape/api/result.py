@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from greyscape.analysis.confirm import confirm
+from greyscape.analysis.confirmation import is_independent, with_confirmations
 from greyscape.analysis.exhibits.gallery import Gallery
 from greyscape.analysis.findings import Findings
 from greyscape.analysis.regularizers import edge_warnings, plain, regularizer_findings
@@ -107,7 +108,10 @@ class Result:
 
     @computing()
     def confirm(self, regularizer: str, *, progress: Progress | None = None) -> Result:
-        """Estimate afresh on the sealed rows, under this one regularizer. Only the first is independent."""
+        """Estimate afresh on the sealed rows, under this one regularizer.
+
+        A parameter that differs there is no longer stable. Only the first fit of those rows is independent.
+        """
         study, core, results = self.fit.study, self.fit.core, self.to_dict()
         if not study.spec.split.confirm:
             raise StudyError(
@@ -119,11 +123,14 @@ class Result:
         if study.frame is None and not study.spec.data.file:
             raise StudyError("The sealed rows were in memory. Open the fit with its study: study=study.")
         found = confirm(core, load(study)[1], tree, Reporter(progress), study.network)
-        first = all(entry["command"] != "confirm" for entry in results["explored"])
         text = results["regularizers"].get(regularizer, {}).get("formula", formula)
-        logged = {"command": "confirm", "name": regularizer, "formula": text, "independent": first}
+        logged: dict[str, Any] = {"command": "confirm", "name": regularizer, "formula": text}
+        logged |= {
+            "independent": is_independent(results),
+            "rows_seen": results["data"].get("sealed_rows_seen", 0),
+        }
         results["explored"].append(logged | plain(found))
-        return Result(self.fit, results, self._gallery)
+        return Result(self.fit, with_confirmations(results), self._gallery)
 
     def __repr__(self) -> str:
         return terminal.summary(self._results)
@@ -138,4 +145,4 @@ def analyse(fit: Fit, *, progress: Progress | None = None) -> Result:
     results = Findings(fit.core).results(Reporter(progress))
     roles = fit.core.context.system.roles
     results["names"] = [{"name": name, "role": role, "column": column} for name, role, column in roles]
-    return Result(fit, results, Gallery(fit.core))
+    return Result(fit, with_confirmations(results), Gallery(fit.core))

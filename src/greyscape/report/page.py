@@ -38,11 +38,14 @@ def _choice(results: Results, found: dict[str, Any]) -> dict[str, Any]:
 
 
 def _groups(results: Results) -> list[list[wording.Family]]:
-    """Parameters with the same verdicts and next steps go together, so that each is said once."""
+    """Parameters with the same verdicts and next steps go together, so that each is said once.
+
+    Those that failed a `confirm` come first.
+    """
     groups: dict[Any, list[wording.Family]] = {}
     for family in wording.families(results["parameters"]):
         groups.setdefault(tuple(family.verdicts), []).append(family)
-    return list(groups.values())
+    return sorted(groups.values(), key=lambda own: not any(wording.differing(f.entries) for f in own))
 
 
 def page(results: Results, gallery: Gallery, study: str) -> str:

@@ -103,10 +103,11 @@ def _parameters(results: Results) -> list[str]:
 
 
 def _verdicts(results: Results) -> list[str]:
-    lines = ["Verdicts"]
-    for verdict, step, whom in wording.advice(wording.families(results["parameters"]))[:MOST_ROWS]:
+    lines = ["Verdicts", *_wrap(wording.confirmation(results), 2)]
+    advice = wording.advice(wording.families(results["parameters"]))
+    for verdict, step, whom in advice[:MOST_ROWS]:
         lines += _wrap(f"{whom}: {wording.VERDICTS[verdict]}", 2, 2) + _wrap(step, 6)
-    return lines
+    return lines + ["  ... and more, in parameters.csv"] * (len(advice) > MOST_ROWS)
 
 
 def _missing(results: Results) -> list[str]:
@@ -135,7 +136,7 @@ def _forecasts(results: Results) -> list[str]:
 
 def summary(results: Results) -> str:
     count = len(results["explored"])
-    log = _wrap(f"The log holds {counted(count, 'exploration')} of these data.") * bool(count)
+    log = _wrap(f"The log holds {counted(count, 'exploration')}.") * bool(count)
     parts = (_parameters, _verdicts, _missing, _forecasts)
     return _text([*_model(results), *(part(results) for part in parts), log])
 
@@ -169,12 +170,17 @@ def _explored(results: Results, entry: dict[str, Any]) -> list[list[str]]:
     ]
 
 
-def _confirmed(entry: dict[str, Any]) -> list[list[str]]:
+def _confirmed(results: Results, entry: dict[str, Any]) -> list[list[str]]:
     rows = [["", "explored", "sealed rows", "the difference lies in", ""]]
-    for name, found in entry["parameters"].items():
+    ranked = wording.differing_first(entry["parameters"])
+    for name, found in ranked:
         values = (rounding.estimate(found[key], found["interval"]) for key in ("explored", "estimate"))
         rows.append([name, *values, rounding.span(found["difference_interval"]), wording.agreement(found)])
-    return [_table(rows, 12), _wrap(f"{counted(entry['rows'], 'sealed row')}. {wording.independence(entry)}")]
+    return [
+        _table(rows) + _wrap(wording.CLOSE_MEANS, 2) * wording.any_close(ranked[:MOST_ROWS]),
+        _wrap(f"{counted(entry['rows'], 'sealed row')}. {wording.independence(entry)}"),
+        _verdicts(results) * bool(wording.differing(results["parameters"])),
+    ]
 
 
 def logged(results: Results) -> str:
@@ -182,7 +188,7 @@ def logged(results: Results) -> str:
     entry = results["explored"][-1]
     title = entry["name"] + f" = {entry['formula']}" * (entry["formula"] != entry["name"])
     if entry["command"] == "confirm":
-        return _text([_wrap(f"Confirming {title}", 0, 4), *_confirmed(entry)])
+        return _text([_wrap(f"Confirming {title}", 0, 4), *_confirmed(results, entry)])
     on = f", on {entry['on']}" * bool(entry["on"] and not entry["name"].endswith(f" on {entry['on']}"))
     return _text([_wrap(f"Exploring {title}{on}", 0, 4), *_explored(results, entry)])
 

@@ -25,6 +25,18 @@ BELIEFS = {
     "spatial": "the correction is local: it does not depend on the neighbouring cells",
 }
 MODELS = {"theory": "theory alone", "hybrid": "hybrid", "network": "network alone"}
+CLOSE = "near"
+CLOSE_MEANS = (
+    f"`{CLOSE}`: the difference is within the tolerance, or could be chance among this many parameters."
+)
+MOST_NAMED = 40
+"""Names in one sentence, after which the rest are counted."""
+_EARLIER_DATA = {
+    "same": "",
+    "edited": ", before the data were edited",
+    "remeasured": ", on other measurements",
+    "replaced": ", on other data",
+}
 CHECKS = {
     "optimiser": "The optimiser settled",
     "solver": "Shorter solver steps give the same answer",
@@ -104,6 +116,11 @@ def missing(results: Results) -> tuple[str, str]:
             f"The nets, as written, cannot supply all of it ({rounding.p_value(test['p_value'])})."
         )
     p = rounding.p_value(found["p_value"])
+    if not found["detected"] and differing(results["parameters"]):
+        return (
+            "Probably",
+            f"Nothing was detected in the fitted rows ({p}), but the sealed rows disagree with them.",
+        )
     if not found["detected"]:
         return "Nothing was detected", (
             f"A correction explains no more than noise or rounding would ({p}). That does not prove the "
@@ -153,12 +170,45 @@ def errors(results: Results, most: int) -> tuple[list[str], dict[str, list[str]]
     }
 
 
+def differing_first(entries: dict[str, dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+    """Those that failed a `confirm` lead, so that no cut of a long table hides them."""
+    return sorted(entries.items(), key=lambda item: item[1].get("confirmed") is not False)
+
+
+def differing(entries: dict[str, dict[str, Any]]) -> list[str]:
+    return [name for name, entry in entries.items() if entry.get("confirmed") is False]
+
+
+def confirmation(results: Results) -> str:
+    """Which parameters a `confirm` has failed; empty if none."""
+    names = differing(results["parameters"])
+    return f"The sealed rows disagree on {listed(names, MOST_NAMED)}." * bool(names)
+
+
+def _is_close(entry: dict[str, Any]) -> bool:
+    return bool(entry["confirmed"] and not entry["agrees"])
+
+
+def any_close(rows: list[tuple[str, dict[str, Any]]]) -> bool:
+    """Whether a table of a `confirm` needs `CLOSE_MEANS` under it."""
+    return any(_is_close(entry) for _, entry in rows)
+
+
 def agreement(entry: dict[str, Any]) -> str:
     """Of one parameter in a `confirm`."""
-    return {True: "agrees", False: "differs", None: "cannot tell"}[entry["agrees"]]
+    if _is_close(entry):
+        return CLOSE
+    return {True: "agrees", False: "differs", None: "cannot tell"}[entry["confirmed"]]
 
 
 def independence(entry: dict[str, Any]) -> str:
     if entry["independent"]:
         return "No fit had seen these rows, so this is an independent check."
+    if seen := entry.get("rows_seen"):
+        return f"An earlier run may have fitted {seen:,} of them, so this check is not independent."
     return "The sealed rows were used before, so this check is no longer independent."
+
+
+def origin(entry: dict[str, Any]) -> str:
+    """Of an entry of the log; empty for one of the latest run."""
+    return f"in an earlier run{_EARLIER_DATA[entry.get('data_since', 'same')]}" * ("earlier_run" in entry)
