@@ -30,7 +30,12 @@ def slope(rows):
 @pytest.mark.quick
 def test_the_same_seed_gives_the_same_files_and_json_is_all_that_is_printed(project, command, contents):
     before = contents(project / "line.out")
-    assert set(before) == {"fit.npz", "results.json", "report.html", "parameters.csv"}
+    assert {name for name in before if name[0] != "."} == {
+        "fit.npz",
+        "results.json",
+        "report.html",
+        "parameters.csv",
+    }
     status, out, _ = command("run", "line.toml", "--json")
     assert status == 0
     assert out.encode() == before["results.json"]

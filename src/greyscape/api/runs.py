@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable
 from pathlib import Path
 
+from greyscape.analysis.confirmation import with_confirmations
 from greyscape.analysis.exhibits.gallery import Gallery
 from greyscape.api.fit import Pathlike, Progress, as_study, fit, load, stored
+from greyscape.api.history import inherit, sealed_data
 from greyscape.api.result import Result, analyse
 from greyscape.report.embedding import exhibits_in
 from greyscape.report.tables import csv_text
-from greyscape.store import folder
+from greyscape.store import folder, ledger
 from greyscape.store.files import Content, write_together
 from greyscape.store.fits import describes
 from greyscape.store.folder import Folder
@@ -28,19 +32,26 @@ def _files(result: Result, out: Path) -> dict[Path, Content]:
 def run(study: Study | Pathlike, out: Pathlike, seed: int = 0, *, progress: Progress | None = None) -> Result:
     """Fit and analyse, and write the saved fit, the results and the report into the folder `out`.
 
-    The log of an earlier run there on the same data is kept: what was tried on them stays tried.
+    The log of the earlier runs there is kept: what was tried stays tried, and fitted rows stay seen.
     """
     study, out = as_study(study), Path(out)
     Folder(out).check_writable()
+    sealed = sealed_data(study)  # Read now, since the files may be edited during a long fit.
     fitted = fit(study, seed, progress=progress, checkpoint=out / folder.CHECKPOINT)
-    results, earlier = analyse(fitted, progress=progress).to_dict(), Folder(out).results()
-    if earlier and earlier["run"].get("data_sha256") == results["run"]["data_sha256"]:
-        results["explored"] = [entry | {"earlier_run": True} for entry in earlier.get("explored", [])]
-    if progress:
-        progress("drawing the report", None)
-    result = Result(fitted, results, Gallery(fitted.core))
-    write_together({out / folder.FIT: stored(fitted, out / folder.FIT)} | _files(result, out))
-    (out / folder.CHECKPOINT).unlink(missing_ok=True)
+    results = analyse(fitted, progress=progress).to_dict()
+    with Folder(out).locked(progress):
+        if progress:
+            progress("drawing the report", None)
+        results, records = inherit(results, fitted.core.context.data, sealed, Folder(out))
+        result = Result(fitted, results, Gallery(fitted.core))
+        # The ledger moves first, so that no kill leaves results whose rows it does not know.
+        files: dict[Path, Content] = {
+            out / folder.LEDGER: lambda file: ledger.write(file, records),
+            out / folder.FIT: stored(fitted, out / folder.FIT),
+        }
+        write_together(files | _files(result, out))
+    with contextlib.suppress(OSError):  # The results are in place, and a checkpoint left over does no harm.
+        (out / folder.CHECKPOINT).unlink()
     return result
 
 
@@ -60,9 +71,20 @@ def load_result(out: Pathlike, study: Study | None = None) -> Result:
         drawn = exhibits_in((Path(out) / folder.REPORT).read_text("utf-8", "replace"), results)
     except OSError:
         drawn = {}
-    return Result(fitted, results, Gallery(fitted.core, drawn))
+    return Result(fitted, with_confirmations(results), Gallery(fitted.core, drawn))
 
 
 def update(result: Result, out: Path) -> None:
     """Rewrite the results and the report in the folder of a run. The saved fit stays as it is."""
     write_together(_files(result, out))
+
+
+def amend(out: Path, change: Callable[[Result], Result], progress: Progress | None = None) -> Result:
+    """Open the result in the folder of a run, change it and write it back, while other commands wait."""
+    if not (out / folder.FIT).is_file():
+        load_result(out)  # It says what is wrong, before a lock is left in a folder that is not a run's.
+    Folder(out).check_writable()
+    with Folder(out).locked(progress):
+        result = change(load_result(out))
+        update(result, out)
+    return result

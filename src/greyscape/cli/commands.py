@@ -16,7 +16,6 @@ from typer import Argument, Option
 import greyscape as gs
 from greyscape import examples
 from greyscape.cli.progress import shown
-from greyscape.store.folder import Folder
 from greyscape.study.errors import StudyError, harmless, quoted
 
 app = typer.Typer(
@@ -113,19 +112,22 @@ def explore(
     json: AsJson = False,
 ) -> None:
     """Draw one more landscape, with no new fit."""
-    from greyscape.api.runs import update
+    from greyscape.api.runs import amend
     from greyscape.report.terminal import logged
 
     name, _, formula = (part.strip() for part in regularizer.partition("="))
     if "(" in name or not formula or formula.startswith("=") or name.endswith(("<", ">", "!")):
         name, formula = regularizer.strip(), ""
-    before = gs.load_result(folder)
-    Folder(folder).check_writable()
-    with shown() as progress:
+    known: list[str] = []
+
+    def explored(before: gs.Result) -> gs.Result:
+        known.extend(before.to_dict()["warnings"])
         progress("drawing the landscape", None)
-        result = before.explore(name, formula or None, on)
-        update(result, folder)
-    _warn(result.to_dict()["warnings"][len(before.to_dict()["warnings"]) :])
+        return before.explore(name, formula or None, on)
+
+    with shown() as progress:
+        result = amend(folder, explored, progress)
+    _warn(warning for warning in result.to_dict()["warnings"] if warning not in known)
     print(result.to_json() if json else logged(result.to_dict()) + "\n", end="")
 
 
@@ -171,17 +173,17 @@ def confirm(
     json: AsJson = False,
 ) -> None:
     """Estimate afresh on the sealed data, and compare."""
-    from greyscape.api.runs import update
+    from greyscape.api.runs import amend
     from greyscape.report.terminal import logged
 
-    result = gs.load_result(folder)
-    Folder(folder).check_writable()
-    if data:
-        moved = result.fit.study.replace(file=[path.absolute() for path in data])
-        result = replace(result, fit=replace(result.fit, study=moved))
+    def confirmed(before: gs.Result) -> gs.Result:
+        if data:
+            moved = before.fit.study.replace(file=[path.absolute() for path in data])
+            before = replace(before, fit=replace(before.fit, study=moved))
+        return before.confirm(regularizer, progress=progress)
+
     with shown() as progress:
-        result = result.confirm(regularizer, progress=progress)
-        update(result, folder)
+        result = amend(folder, confirmed, progress)
     print(result.to_json() if json else logged(result.to_dict()) + "\n", end="")
 
 
@@ -192,7 +194,7 @@ def sweep(
     vary: Annotated[
         list[str] | None, Option(metavar="KEY=A,B,C", help="Values of a key; may be repeated.")
     ] = None,
-    jobs: Annotated[int | None, Option(min=1, help="Local processes. Default: one a core.")] = None,
+    jobs: Annotated[int | None, Option(min=1, help="Local processes. Default: one a usable core.")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Of a Dask scheduler.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: the study's name with .sweep.")] = None,
     settings: Settings = None,

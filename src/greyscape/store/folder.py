@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from greyscape.store import archive, ownership
+import filelock
+
+from greyscape.store import archive, ledger, ownership
 
 FIT, RESULTS, REPORT, PARAMETERS = "fit.npz", "results.json", "report.html", "parameters.csv"
-CHECKPOINT = "checkpoint.npz"
+CHECKPOINT, LEDGER, LOCK = "checkpoint.npz", ".greyscape-rows.npz", ".greyscape-lock"
 
 _RECOGNISERS: dict[str, ownership.Recogniser] = {
     FIT: archive.is_fit,
@@ -17,6 +21,7 @@ _RECOGNISERS: dict[str, ownership.Recogniser] = {
     REPORT: ownership.is_page,
     PARAMETERS: ownership.table_with("parameter", "allowed_low", "theory_only", "verdict"),
     CHECKPOINT: archive.is_checkpoint,
+    LEDGER: ledger.read,
 }
 
 
@@ -30,3 +35,17 @@ class Folder:
 
     def check_writable(self) -> None:
         ownership.claim({self.path / name: is_own for name, is_own in _RECOGNISERS.items()})
+
+    @contextmanager
+    def locked(self, progress: Callable[[str, float | None], object] | None = None) -> Iterator[None]:
+        """Held from reading the log until it is rewritten. The system frees the lock of a killed process."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / LOCK)
+        try:
+            held = lock.acquire(blocking=False)
+        except filelock.Timeout:
+            if progress:
+                progress("waiting for another command in this folder", None)
+            held = lock.acquire()
+        with held:
+            yield
