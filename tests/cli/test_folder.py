@@ -116,7 +116,7 @@ def test_the_sealed_rows_are_nowhere(project, command, contents):
 
 
 def test_other_sealed_rows_change_nothing_but_the_hash(project, command):
-    before, data = results(project), pd.read_csv("data/line.csv")
+    before, data = results(project), pd.read_csv("data/line.csv", converters={"x": float, "y": float})
     data.loc[sealed(project).index, "y"] += 100
     data.to_csv("data/line.csv", index=False)
     status, _, err = command("confirm", "line.out", "--regularizer", "norm")
