@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from greyscape.api.fit import Fit, fit, fit_theory, load
+    from greyscape.api.fit import Fit, fit, fit_theory, load, log_likelihood
     from greyscape.api.landscape import Landscape
     from greyscape.api.prediction import Prediction
     from greyscape.api.result import Result, analyse
@@ -26,6 +26,7 @@ __all__ = [
     "fit_theory",
     "load",
     "load_result",
+    "log_likelihood",
     "run",
 ]
 
@@ -33,7 +34,7 @@ __all__ = [
 _HOMES = {
     "study.study": ["Study"],
     "study.errors": ["StudyError"],
-    "api.fit": ["Fit", "fit", "fit_theory", "load"],
+    "api.fit": ["Fit", "fit", "fit_theory", "load", "log_likelihood"],
     "api.landscape": ["Landscape"],
     "api.prediction": ["Prediction"],
     "api.result": ["Result", "analyse"],

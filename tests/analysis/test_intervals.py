@@ -7,7 +7,6 @@ import greyscape as gs
 from benchmarks.trust.simulator import NOISES
 from benchmarks.trust.systems import SYSTEMS
 from greyscape.analysis.estimates import NORM, Estimate
-from greyscape.analysis.regularizers import entry_range
 
 LINE = SYSTEMS["line"]
 
@@ -16,7 +15,8 @@ LINE = SYSTEMS["line"]
 def test_intervals_are_as_wide_as_the_noise_makes_them(noise):
     x, rng = LINE.design[0], np.random.default_rng(0)
     draws = np.array([np.polyfit(x, LINE.noise(noise, rng).ravel(), 1) for _ in range(2000)])
-    found = [entry_range(Estimate(gs.fit(LINE.study(seed, noise)).core, NORM)) for seed in range(12)]
+    fits = [gs.fit(LINE.study(seed, noise)).core for seed in range(12)]
+    found = [Estimate(fit, NORM).found.natural(fit.context.space) for fit in fits]
     halves = np.mean([(each.high - each.low) / 2 for each in found], axis=0)
     assert halves == pytest.approx(np.quantile(np.abs(draws), 0.9, axis=0), rel=0.25)
 

@@ -15,7 +15,7 @@ def saved(kind):
 
 def theory_values(fit):
     context = fit.core.context
-    return context.values(fit.core.parts["theory"].solution.unit, context.owner)
+    return context.space.values(fit.core.theory.solution.scaled, context.space.owner)
 
 
 @pytest.mark.quick

@@ -3,7 +3,7 @@
 import pytest
 
 from greyscape.model.absorption import absorbed, restricted
-from greyscape.model.parts import hybrid
+from greyscape.model.structure import hybrid
 from greyscape.study.linking import link
 from greyscape.study.study import Study
 

@@ -79,7 +79,7 @@ def test_any_label_survives(tmp_path):
     data = pd.concat([kinds.line(rows=20).assign(**{label: name}) for name in (label, "b")])
     fit = gs.fit(kinds.study("regression", data=data, parameters={"a": {"range": (0, 4), "per": label}}))
     fit.save(tmp_path / "fit")
-    assert gs.load(tmp_path / "fit").core.context.labels == fit.core.context.labels
+    assert gs.load(tmp_path / "fit").core.context.space.labels == fit.core.context.space.labels
 
 
 def rewritten(tree, path):
@@ -90,8 +90,8 @@ def rewritten(tree, path):
 
 @pytest.mark.quick
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(gs.StudyError, match=r"(?s)format 2.*Upgrade"):
-        gs.load(rewritten({"format": 2}, tmp_path / "fit"))
+    with pytest.raises(gs.StudyError, match=r"(?s)format 3.*Upgrade"):
+        gs.load(rewritten({"format": 3}, tmp_path / "fit"))
 
 
 def test_other_files_are_refused(tmp_path):

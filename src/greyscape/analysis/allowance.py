@@ -8,16 +8,18 @@ moves θⱼ by at most m·√(k²−1)·√(G⁻¹)ⱼⱼ. Each equation has its
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float
 
 from greyscape.analysis.chart import STEP
 from greyscape.analysis.estimates import NORM, Estimate, is_structural
-from greyscape.fitting.building import rms, thinned
-from greyscape.model.parts import theory_alone
-from greyscape.model.terms import pointwise, target_slopes
+from greyscape.fitting import thresholds
+from greyscape.fitting.context import Context
+from greyscape.fitting.fit import Fit
+from greyscape.model.caching import once
+from greyscape.model.structure import theory_alone
+from greyscape.model.terms import Trace, pointwise, rms, target_slopes
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +27,7 @@ class Allowance:
     estimate: Estimate
     """Under `norm`, or under a structural belief."""
 
-    @property
-    def factor(self) -> float:
-        """√(k²−1)"""
-        return float(np.sqrt(self.estimate.fit.context.spec.analysis.allowance**2 - 1))
-
-    @cached_property
+    @once
     def _grams(self) -> Float[np.ndarray, "targets d d"]:
         chart = self.estimate.chart
         steps = STEP * np.eye(chart.directions.shape[1])
@@ -42,7 +39,7 @@ class Allowance:
         )
         return slopes @ slopes.transpose(0, 2, 1) / slopes.shape[-1]
 
-    @cached_property
+    @once
     def _belief(self) -> tuple[np.ndarray, np.ndarray]:
         """Directions, each of which changes `norm` alike, and how strongly the belief resists each."""
         estimate, weights = self.estimate, self.estimate.fit.weights
@@ -63,16 +60,16 @@ class Allowance:
 
     def _entry_tangents(self) -> Float[np.ndarray, "entries d"]:
         chart, context = self.estimate.chart, self.estimate.fit.context
-        tangents = chart.tangents[context.owner]
+        tangents = chart.tangents[context.space.owner]
         if chart.refits.any():
-            rest = np.flatnonzero(~chart.adaptation.shifted[context.owner])
-            tangents[np.ix_(rest, chart.refits)] = chart.response[rest]
+            rest = np.flatnonzero(~chart.adaptation.shifted[context.space.owner])
+            tangents[np.ix_(rest, chart.refits)] = chart.curvature.of_entries(chart.response)[rest]
         return tangents
 
-    def reach(self, of: Float[np.ndarray, "entries k"] | None = None) -> Float[np.ndarray, " k"]:
-        """How far the entries, or quantities with these derivatives, move for each unit of √(k²−1)."""
+    def reach(self, of: Float[np.ndarray, "entries k"]) -> Float[np.ndarray, " k"]:
+        """How far quantities with these derivatives move for each unit of √(k²−1)."""
         estimate, weights = self.estimate, self.estimate.fit.weights
-        tangents = self._entry_tangents() if of is None else of.T @ self._entry_tangents()
+        tangents = of.T @ self._entry_tangents()
         if not tangents.shape[1]:
             return np.zeros(len(tangents))
         directions, strengths = self._belief
@@ -81,23 +78,25 @@ class Allowance:
         sizes = np.sqrt(np.maximum(np.einsum("ki,tij,kj->kt", pulls, self._grams, pulls), 0))
         return sizes @ (weights * np.sqrt(np.maximum(estimate.model.value[0], 0)))
 
-    @cached_property
+    @once
     def contradicted(self) -> bool:
         """Whether a structural belief is violated by clearly more than noise, wherever the parameters are."""
         estimate, chart = self.estimate, self.estimate.chart
-        if not is_structural(estimate.formula) or "hybrid" not in estimate.fit.parts:
+        if not is_structural(estimate.formula) or not estimate.fit.hybrid:
             return False
-        noise, function, adaptation = (
-            estimate.noise,
+        posterior, function, adaptation = (
+            estimate.posterior,
             estimate.surface.function,
             replace(chart.adaptation, wide=None),
         )
 
         def violation(change: np.ndarray) -> float:
-            means = adaptation.at(function, chart.curvature.moved(change, bounded=False), chart.unit[None])[0]
+            means = adaptation.at(function, chart.curvature.moved(change, bounded=False), chart.scaled[None])[
+                0
+            ]
             return float((means @ estimate.fit.weights)[3:][self._own_beliefs].sum())
 
-        draws = noise.posterior_draws(8, np.random.default_rng(0))
+        draws = posterior.draws(8, np.random.default_rng(0))
         seen = violation(0 * draws[:, 0])
         by_noise = np.mean([violation(d / 10) + violation(-d / 10) - 2 * seen for d in draws.T]) * 50
         return bool(
@@ -108,24 +107,24 @@ class Allowance:
         )
 
 
-def tolerances(estimate: Estimate) -> Float[np.ndarray, " entries"]:
+def allowance_factor(context: Context) -> float:
+    """√(k²−1)"""
+    return float(np.sqrt(context.spec.analysis.allowance**2 - 1))
+
+
+def tolerances(fit: Fit, trace: Trace, scaled: np.ndarray) -> Float[np.ndarray, " entries"]:
     """10% of the estimate; if zero is inside the range, at least the change that moves f_T by 10%."""
-    context, parameters = estimate.fit.context, estimate.fit.context.system.parameters
-    least = np.zeros(len(parameters))
-    if any(p.low <= 0 <= p.high and p.tolerance is None for p in parameters):
-        chart = estimate.chart
-        trace = thinned(chart.adaptation.trace(chart.solution), 20_000)
-        trace = trace._replace(
-            network=None, unit=trace.unit + chart.adaptation.moves(chart.solution, chart.unit)
-        )
-        slopes = target_slopes(theory_alone(context.system), trace)
-        theory = np.sqrt(estimate.model.value[2]) / estimate.fit.scales
-        for index, parameter in enumerate(parameters):
-            slope = rms(slopes[..., index]) / estimate.fit.scales / context.setting.span[index]
-            if parameter.low <= 0 <= parameter.high and slope.any():
-                least[index] = 0.1 * np.linalg.norm(theory[slope > 0]) / np.linalg.norm(slope)
-    default = np.maximum(0.1 * np.abs(context.values(estimate.unit, context.owner)), least[context.owner])
-    given = np.array([p.tolerance or np.nan for p in parameters])[context.owner]
+    space, parameters = fit.context.space, fit.context.system.parameters
+    least = np.zeros(space.count)
+    if unsigned := [k for k, p in enumerate(parameters) if p.low <= 0 <= p.high and p.tolerance is None]:
+        trace = trace.thinned(fit.context.plan.surveyed_points)._replace(correction=None)
+        slopes, _, theory = target_slopes(theory_alone(fit.context.system), trace)
+        scales = fit.scales if fit.scales.size else fit.baseline.scales
+        for index in unsigned:
+            if (slope := rms(slopes[..., index]) / scales / space.span[index]).any():
+                least[index] = np.linalg.norm((rms(theory) / scales)[slope > 0]) / np.linalg.norm(slope)
+    default = thresholds.TOLERANCE * np.maximum(np.abs(space.values(scaled, space.owner)), least[space.owner])
+    given = np.array([p.tolerance or np.nan for p in parameters])[space.owner]
     return np.where(np.isnan(given), default, given)
 
 

@@ -8,17 +8,16 @@ carried to each row by the model's derivatives. Every array of changes has a col
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float
-from scipy import special
 
-from greyscape.analysis.noise import Noise
-from greyscape.fitting.adaptation import Curvature
 from greyscape.fitting.context import Context
 from greyscape.fitting.forecast import Forecast, carried
-from greyscape.fitting.problem import Fitted, Problem
+from greyscape.fitting.objective import Fitted, Objective
+from greyscape.fitting.posterior import Curvature, Posterior
+from greyscape.fitting.unknowns import HEADS, PARAMETERS, STARTS
+from greyscape.model.caching import once
 
 _ROWS = 50_000
 """About how many rows are linearised at a time."""
@@ -29,7 +28,7 @@ def unseen_groups(source: Context, target: Context) -> np.ndarray:
     return np.array(
         [
             bool(seen) and label not in seen
-            for seen, labels in zip(map(set, source.labels), target.labels, strict=True)
+            for seen, labels in zip(map(set, source.space.labels), target.space.labels, strict=True)
             for label in labels or [None]
         ]
     )
@@ -43,76 +42,85 @@ class Band:
     """The same model on the data to predict."""
 
     def half_widths(self) -> Float[np.ndarray, "rows measured"]:
-        """At the study's level; of the logarithm where the noise is proportional."""
-        problem, solution = self._everywhere, self.ahead.fitted.solution
-        variance = np.zeros((len(problem.pieces.used), len(solution.noise)))
-        chunk = np.cumsum(problem.pieces.lengths) // _ROWS
+        """At the study's level; on the scale on which the noise is even."""
+        objective, solution = self._everywhere, self.ahead.fitted.solution
+        variance = np.zeros((len(objective.segments.used), len(solution.noise)))
+        chunk = np.cumsum(objective.segments.lengths) // _ROWS
         for index in np.split(np.arange(len(chunk)), np.flatnonzero(np.diff(chunk)) + 1):
-            part = problem.on(problem.pieces.select(index))
-            effects = self._effects(part, index, self._starts[index])
-            variance[part.residuals.row, part.residuals.name] = np.mean(effects**2, axis=1)
-        sd = np.sqrt(variance + self._noise.levels**2) * solution.noise * problem.context.data.sd
-        return sd * self._quantile(self._noise.freedom)
+            part = objective.on(objective.segments.select(index))
+            effects = self._effects(part, self._starts[index])
+            variance[part.observations.row, part.observations.name] = np.mean(effects**2, axis=1)
+        sd = (
+            np.sqrt(variance + self._posterior.noise_levels() ** 2)
+            * solution.noise
+            * objective.context.data.sd
+        )
+        return sd * self._posterior.quantile()
 
-    def _quantile(self, freedom: float) -> float:
-        return special.stdtrit(freedom, (1 + self.fitted.problem.context.spec.analysis.level) / 2)
-
-    @cached_property
-    def _noise(self) -> Noise:
+    @once
+    def _posterior(self) -> Posterior:
         """A misfit looks like slow noise, most of which the fit took out. New data will misfit no more."""
-        return Noise(Curvature(self.fitted), most=1.5)
+        return Posterior(Curvature(self.fitted), most_inflation=1.5)
 
-    @cached_property
-    def _everywhere(self) -> Problem:
+    @once
+    def _everywhere(self) -> Objective:
         """The forecast's problem as if all were measured in every row, so that each has its derivatives."""
-        problem, usual = self.ahead.fitted.problem, self.fitted.problem.context
-        data = problem.context.data
+        objective, usual = self.ahead.fitted.objective, self.fitted.objective.context
+        data = objective.context.data
         sd = np.where(np.isnan(data.measured), np.median(usual.data.sd[usual.used], axis=0), data.sd)
-        context = replace(problem.context, data=replace(data, measured=np.ones_like(data.measured), sd=sd))
-        return problem.on(replace(problem.pieces, used=context.used), context)
+        predicted = objective.layout.by_row(objective.simulate(self.ahead.fitted.solution).predicted)
+        # A start may be read off a measurement, so those stay.
+        measured = np.where(
+            np.isnan(data.measured), np.nan_to_num(predicted, nan=1.0, posinf=1.0, neginf=1.0), data.measured
+        )
+        context = replace(objective.context, data=replace(data, measured=measured, sd=sd))
+        return objective.on(replace(objective.segments, used=context.used), context)
 
-    @cached_property
+    @once
     def _draws(self) -> Float[np.ndarray, "unknowns draws"]:
-        rows = max(len(self.ahead.warm.used), len(self._noise.sizes))
-        return self._noise.posterior_draws(int(np.clip(4e6 // rows, 32, 400)), np.random.default_rng(0))
+        rows = max(len(self.ahead.warm.used), len(self.fitted.objective.observations.place))
+        return self._posterior.draws(int(np.clip(4e6 // rows, 32, 400)), np.random.default_rng(0))
 
-    @cached_property
+    @once
     def _entries(self) -> Float[np.ndarray, "entries draws"]:
         """A group that the fit has not seen may differ from the common value as much as those that it has."""
-        (problem, solution), target = self.fitted, self.ahead.fitted.problem.context
-        source, rng = problem.context, np.random.default_rng(1)
-        draws = self._draws[: len(solution.unit)].T
-        changes = np.array([carried(replace(solution, unit=draw), source, target).unit for draw in draws]).T
+        (objective, solution), target = self.fitted, self.ahead.fitted.objective.context
+        source, rng = objective.context, np.random.default_rng(1)
+        draws = self._posterior.curvature.of_entries(self._draws).T
+        changes = np.array(
+            [carried(replace(solution, scaled=draw), source, target).scaled for draw in draws]
+        ).T
         for entry in np.flatnonzero(unseen_groups(source, target)):
-            seen = solution.unit[source.owner == target.owner[entry]]
+            seen = solution.scaled[source.space.owner == target.space.owner[entry]]
             spread = 12**-0.5  # One group says nothing of the next, which may lie anywhere in the range.
             if (count := len(seen)) > 1:
                 spread = seen.std(ddof=1) * np.sqrt(1 + 1 / count)
-                spread *= self._quantile(count - 1) / self._quantile(self._noise.freedom)
+                spread *= self._posterior.quantile(count - 1) / self._posterior.quantile()
             changes[entry] += spread * rng.normal(size=len(draws))
         return changes
 
-    @cached_property
-    def _starts(self) -> Float[np.ndarray, "pieces states draws"]:
+    @once
+    def _starts(self) -> Float[np.ndarray, "segments states draws"]:
         """Fitted to the warm-up rows, the starts follow those rows' noise and the other changes."""
-        (problem, solution), warm = self.ahead.fitted, self.ahead.warm
-        starts = np.zeros((len(problem.pieces), problem.count, self._draws.shape[1]))
+        (objective, solution), warm = self.ahead.fitted, self.ahead.warm
+        starts = np.zeros((len(objective.segments), objective.context.start_count, self._draws.shape[1]))
         if (warmed := warm.lengths > 0).any():
-            warming = problem.on(warm.select(warmed))
-            errors = self._effects(warming, warmed, starts[warmed])
-            errors += self._noise.levels[warming.residuals.name, None] * np.random.default_rng(2).normal(
-                size=errors.shape
-            )
-            unknowns = warming.pack(solution)
-            linear = warming.linearise(unknowns, solution, warming.free(len(unknowns), False, False))
-            changes = -linear.inverse(0.0)(linear.pull(errors))[len(solution.unit) : warming.first_head]
-            starts[warmed] = changes.reshape(starts[warmed].shape)
+            warming = objective.on(warm.select(warmed))
+            errors = self._effects(warming, starts[warmed])
+            levels = self._posterior.noise_levels()[warming.observations.name, None]
+            errors += levels * np.random.default_rng(2).normal(size=errors.shape)
+            unknowns = warming.unknowns(solution)
+            linear = warming.linearise(solution, unknowns.free({PARAMETERS: True, HEADS: True}))
+            starts[warmed] = -unknowns.part(STARTS, linear.inverse(0.0)(linear.transposed(errors)))
         return starts
 
-    def _effects(self, problem: Problem, pieces: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        """What the changes do to the residuals of `problem`, which holds these of the forecast's pieces."""
-        (whole, solution), heads = self.ahead.fitted, self._draws[self.fitted.problem.first_head :]
-        unknowns = whole.pack(solution)
-        unknowns = np.r_[solution.unit, whole.starts(solution)[pieces].ravel(), unknowns[whole.first_head :]]
-        changes = np.r_[self._entries, starts.reshape(-1, heads.shape[1]), heads]
-        return problem.linearise(unknowns, solution, np.ones(len(unknowns), bool)).apply(changes)
+    def _effects(self, objective: Objective, starts: np.ndarray) -> np.ndarray:
+        """What the changes do to the residuals of `objective`, which holds some of the forecast's
+        segments."""
+        solution, heads = (
+            self.ahead.fitted.solution,
+            self._posterior.curvature.unknowns.part(HEADS, self._draws),
+        )
+        unknowns = objective.unknowns(solution)
+        changes = unknowns.whole({PARAMETERS: self._entries, STARTS: starts, HEADS: heads})
+        return objective.linearise(solution, np.ones(unknowns.size, bool)).apply(changes)

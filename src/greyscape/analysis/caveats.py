@@ -8,7 +8,6 @@ import numpy as np
 
 from greyscape.analysis.bands import unseen_groups
 from greyscape.analysis.prediction import Predicted
-from greyscape.analysis.quantities import entry_names
 from greyscape.fitting.context import Context
 from greyscape.study.errors import listed, quoted
 
@@ -28,7 +27,7 @@ def notes_on(predicted: Predicted) -> list[str]:
 
 def _of_groups(source: Context, context: Context) -> Iterator[str]:
     if (unseen := unseen_groups(source, context)).any():
-        names = listed(np.array(entry_names(context))[unseen], 6)
+        names = listed(np.array(context.space.names)[unseen], 6)
         yield f"The fit has not seen these groups, so they take the common value: {names}."
     if "series" in source.data.groups and (shared := set(context.data.labels) & set(source.data.labels)):
         names = listed(sorted(shared), 6)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,11 @@ from jaxtyping import Bool, Float
 
 from greyscape.analysis.approximations import Quadratic
 from greyscape.analysis.surface import Surface
-from greyscape.fitting.adaptation import Adaptation, Curvature
-from greyscape.fitting.problem import Fitted, Solution
+from greyscape.fitting.adaptation import Adaptation
+from greyscape.fitting.objective import Fitted, Solution
+from greyscape.fitting.posterior import Curvature
+from greyscape.fitting.profile import Profile
+from greyscape.model.caching import once
 
 STEP = 1e-3
 """Of finite differences, in units of the ranges."""
@@ -25,41 +27,45 @@ class Chart:
     adaptation: Adaptation
     directions: Float[np.ndarray, "parameters d"]
     solution: Solution
-    unit: Float[np.ndarray, " parameters"]
+    scaled: Float[np.ndarray, " parameters"]
 
-    @cached_property
+    @once
     def refits(self) -> Bool[np.ndarray, " d"]:
         return np.asarray(self.directions[~self.adaptation.shifted].any(axis=0))
 
     @property
-    def hold(self) -> np.ndarray:
-        return self.directions.T[self.refits]
+    def constraint(self) -> np.ndarray:
+        return self.directions.T[self.refits] @ self.adaptation.context.space.mean
 
-    @cached_property
+    @once
     def curvature(self) -> Curvature:
         fitted = self.adaptation.fitted
         return (
             self.adaptation.curvature
             if self.solution is fitted.solution
-            else Curvature(Fitted(fitted.problem, self.solution))
+            else Curvature(Fitted(fitted.objective, self.solution))
         )
 
-    @cached_property
-    def response(self) -> Float[np.ndarray, "unknowns refits"]:
-        return self.curvature.responses(self.hold)
+    @once
+    def _profile(self) -> Profile:
+        return Profile(self.curvature, self.constraint)
 
-    @cached_property
+    @property
+    def response(self) -> Float[np.ndarray, "unknowns refits"]:
+        return self._profile.response
+
+    @once
     def tangents(self) -> Float[np.ndarray, "parameters d"]:
         """How θ moves with each coordinate, once the directions that the loss decides have followed."""
         tangents = self.directions.copy()
         if self.refits.any():
             tangents[:, self.refits] = ~self.adaptation.shifted[:, None] * (
-                self.curvature.common @ self.response
+                self.adaptation.context.space.mean @ self.curvature.of_entries(self.response)
             )
         return tangents
 
-    def units(self, x: np.ndarray) -> np.ndarray:
-        return self.unit + x @ self.tangents.T
+    def scaled_points(self, x: np.ndarray) -> np.ndarray:
+        return self.scaled + x @ self.tangents.T
 
     def near(self, x: Float[np.ndarray, " d"]) -> Solution:
         """The adapted fit to first order."""
@@ -68,9 +74,9 @@ class Chart:
 
     def means(self, function: Any, x: Float[np.ndarray, "rows d"]) -> np.ndarray:
         if not self.refits.any():
-            return self.adaptation.at(function, self.solution, self.units(x))
+            return self.adaptation.at(function, self.solution, self.scaled_points(x))
         return np.concatenate(
-            [self.adaptation.at(function, self.near(row), self.units(row[None])) for row in x]
+            [self.adaptation.at(function, self.near(row), self.scaled_points(row[None])) for row in x]
         )
 
     def model(self, surface: Surface) -> Quadratic:
@@ -79,19 +85,21 @@ class Chart:
             if self.solution is self.adaptation.fitted.solution and not self.refits.any()
             else None
         )
-        means = (lambda x: closed(self.units(x))) if closed else (lambda x: self.means(surface.function, x))
+        means = (
+            (lambda x: closed(self.scaled_points(x)))
+            if closed
+            else (lambda x: self.means(surface.function, x))
+        )
         return Quadratic.around(means, self.directions.shape[1], STEP)
 
     def moved(self, x: Float[np.ndarray, " d"]) -> Chart:
         """The chart around a true refit there."""
-        adaptation, unit, solution = (
+        adaptation, scaled, solution = (
             self.adaptation,
-            self.adaptation.context.inside(self.units(x)),
+            self.adaptation.context.space.inside(self.scaled_points(x)),
             self.solution,
         )
         if x[self.refits].any():
-            solution = self.curvature.refit(
-                self.hold, self.response, x[self.refits], max(adaptation.steps, 2)
-            )
-            unit = np.where(adaptation.shifted, unit, adaptation.context.mean @ solution.unit)
-        return replace(self, solution=solution, unit=unit)
+            solution = self._profile.at(x[self.refits], max(adaptation.steps, 2))
+            scaled = np.where(adaptation.shifted, scaled, adaptation.context.space.mean @ solution.scaled)
+        return replace(self, solution=solution, scaled=scaled)

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from greyscape.analysis.estimates import Estimate
-from greyscape.analysis.quantities import entry_bounds, entry_names
-from greyscape.analysis.regularizers import entry_range
+from greyscape.analysis.quantities import Range
+from greyscape.analysis.theory_only import TheoryOnly
 from greyscape.data.dataset import Dataset
 from greyscape.data.splits import sealed_rows, take
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit
-from greyscape.fitting.groundwork import Groundwork
 from greyscape.fitting.monitor import Monitor
-from greyscape.fitting.pipeline import fit_study
+from greyscape.fitting.stages import Job, fit_study
 from greyscape.study.errors import StudyError
 from greyscape.study.expressions import Expr
 
@@ -30,18 +29,22 @@ def _sealed_context(fit: Fit, source: Dataset) -> Context:
     data, sealed = sealed_rows(source, spec.split.confirm, dynamic=context.dynamic)
     rows = np.flatnonzero(np.isin(data.series, data.series[sealed]) if context.dynamic else sealed)
     spec = spec.model_copy(update={"split": type(spec.split)(validation=0)})
-    return Context(spec, context.system, take(data, rows), sealed[rows])
+    return Context.of(spec, context.system, take(data, rows), sealed[rows])
+
+
+def _found(fit: Fit, formula: Expr) -> Range:
+    return (Estimate(fit, formula) if fit.adapt else TheoryOnly(fit)).found.natural(fit.context.space)
 
 
 def confirm(fit: Fit, source: Dataset, formula: Expr, monitor: Monitor, module: Any = None) -> dict[str, Any]:
     """For each parameter: the estimate on the sealed rows of `source`, and how it differs from the fit's."""
     context = _sealed_context(fit, source)
-    again = fit_study(Groundwork(context, fit.seed, monitor, module))
+    again = fit_study(context, Job(fit.seed, monitor, module))
     monitor.step("finding the minimum")
-    before, after = entry_range(Estimate(fit, formula)), entry_range(Estimate(again, formula))
-    places, parameters = {key: k for k, key in enumerate(entry_names(fit.context))}, {}
-    for k, key in enumerate(entry_names(context)):
-        j, parameter = places[key], context.system.parameters[context.owner[k]]
+    before, after = _found(fit, formula), _found(again, formula)
+    places, parameters = {key: k for k, key in enumerate(fit.context.space.names)}, {}
+    for k, key in enumerate(context.space.names):
+        j, parameter = places[key], context.system.parameters[context.space.owner[k]]
         difference = after.estimate[k] - before.estimate[j]
         if parameter.periodic:
             period = parameter.high - parameter.low
@@ -50,7 +53,7 @@ def confirm(fit: Fit, source: Dataset, formula: Expr, monitor: Monitor, module: 
         below = np.hypot(after.estimate[k] - after.low[k], before.high[j] - before.estimate[j])
         above = np.hypot(after.high[k] - after.estimate[k], before.estimate[j] - before.low[j])
         known = np.isfinite([below, above]).all() and all(again.checks.values())
-        parameters[key] = after.within(*entry_bounds(context)).entry(k) | {
+        parameters[key] = after.within(context.space).entry(k) | {
             "explored": before.estimate[j],
             "difference": difference,
             "difference_interval": [difference - below, difference + above] if known else None,

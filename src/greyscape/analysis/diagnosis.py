@@ -3,124 +3,363 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from greyscape.analysis import missing
+import numpy as np
+from jaxtyping import Bool, Float
+
+from greyscape.analysis import advice, missing, quantities
 from greyscape.analysis.allowance import Allowance, anchor
 from greyscape.analysis.estimates import NORM, Estimate, is_structural
+from greyscape.analysis.misfit import Misfit, misfit_of, reach_of
 from greyscape.analysis.naming import name_terms
+from greyscape.analysis.quantities import Range
+from greyscape.analysis.theory_only import FLAT, TheoryOnly, open_sides
+from greyscape.fitting import thresholds
 from greyscape.fitting.fit import Fit
-from greyscape.fitting.variants import unrestricted
-from greyscape.model.absorption import additive_nets, restricted, suspects, unconstrained, visible
-from greyscape.model.parts import hybrid
-from greyscape.study.formulas import parse
+from greyscape.fitting.objective import Fitted
+from greyscape.fitting.posterior import Posterior
+from greyscape.fitting.stages import unrestricted
+from greyscape.model.absorption import additive_nets, as_by_default, exposed, restricted, suspects, visible
+from greyscape.model.caching import once
+from greyscape.model.structure import hybrid
+from greyscape.model.terms import Trace
 
-DETECTED, CONTRADICTED = 0.05, 0.02
-"""The p-values at which a missing term is detected, and a restriction rejected."""
-ROUNDING, NETS_ERROR = 1e-4, 2e-3
-"""Shares of the data's spread below which what those two tests find does not count."""
+BLIND_SPOT = "nothing missing is shaped nearly like the theory, which no method can see"
+
+
+class Reading(NamedTuple):
+    """Some reported quantities under one model."""
+
+    scaled: Float[np.ndarray, " entries"]
+    half_widths: quantities.HalfWidths
+    posterior: Posterior
+    undecided: Bool[np.ndarray, " entries"]
 
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    fit: Fit
+    """Of the theory alone. Arrays have one place for each entry, and ranges are in scaled values."""
 
+    theory: TheoryOnly
+
+    @property
+    def fit(self) -> Fit:
+        return self.theory.fit
+
+    @once
+    def theory_misfit(self) -> Misfit:
+        return misfit_of(self.fit.theory)
+
+    @property
+    def misfit(self) -> Misfit:
+        """Of the model that describes the data best."""
+        return self.theory_misfit
+
+    @property
+    def best(self) -> Fitted:
+        return self.fit.theory
+
+    @property
+    def undescribed(self) -> str | None:
+        return advice.undescribed(self.fit.context.system.equations.measured, self.misfit)
+
+    @property
+    def p_values(self) -> list[float]:
+        """Of the tests that found something."""
+        return self.theory_misfit.p_value[self.theory_misfit.fails].tolist()
+
+    @property
+    def detected(self) -> bool:
+        return bool(self.p_values)
+
+    @property
+    def plain_reading(self) -> Reading:
+        theory = self.theory
+        return Reading(
+            theory.scaled, theory.posterior.half_widths, theory.posterior, np.zeros(len(theory.scaled), bool)
+        )
+
+    @property
+    def reading(self) -> Reading:
+        """Behind the estimates."""
+        return self.plain_reading
+
+    @property
+    def centre_reading(self) -> Reading:
+        """Behind the middle of `allowed`."""
+        return self.reading
+
+    @property
+    def found(self) -> Range:
+        return self.theory.found
+
+    @property
+    def centre(self) -> Range:
+        return self.found
+
+    def reach(self, of: Float[np.ndarray, "entries k"]) -> Float[np.ndarray, " k"]:
+        """How far quantities with these derivatives may move, for each unit of √(k²−1)."""
+        posterior = self.theory.posterior
+        return reach_of(self.misfit.excess, posterior, posterior.curvature.by_entries(of))
+
+    @property
+    def alternatives(self) -> Float[np.ndarray, "fits entries"]:
+        """Other values that this run has found to fit, which `allowed` must hold; NaN where there is none."""
+        return self.theory.twins
+
+    @property
+    def decided_by(self) -> list[str]:
+        return ["data"] * len(self.theory.scaled)
+
+    def unidentifiable(self) -> dict[int, str]:
+        """Where the theory misfits, an open side shows the misfit, and not a lack of data."""
+        reasons = self.theory.unidentifiable()
+        misfits = self.theory_misfit.fails.any()
+        return {k: reason for k, reason in reasons.items() if not (misfits and k in self.theory.open_sides)}
+
+    def trace(self) -> Trace:
+        """The points, with the reported parameters."""
+        return self.fit.baseline.trace
+
+    def rests_on(self, decided_by: str) -> str:
+        """What a `stable` verdict takes for granted."""
+        return "the theory is complete: with no nets, only a gross misfit is looked for"
+
+    @property
+    def advice(self) -> str:
+        return "Add to the theory, or remove nets = false to learn what is missing."
+
+    def summary(self) -> dict[str, Any]:
+        names = self.fit.context.system.equations.measured
+        return {
+            "detected": self.detected,
+            "p_value": min(self.p_values or self.theory_misfit.p_value),
+            "terms": {},
+            "restriction": None,
+            "described": not self.undescribed,
+            "misfit": {"theory": dict(zip(names, self.theory_misfit.ratio, strict=True))},
+        }
+
+    def warnings(self) -> list[str]:
+        return [sentence] if (sentence := self.undescribed) else []
+
+
+class HybridDiagnosis(Diagnosis):
     @property
     def belief(self) -> str:
         return self.fit.context.spec.analysis.estimate_with
 
-    @cached_property
+    @once
     def estimate(self) -> Estimate:
         regularizers = self.fit.context.system.regularizers
         return Estimate(self.fit, next(tree for key, _, tree in regularizers if key == self.belief))
 
-    @cached_property
+    # Is anything missing?
+
+    @once
+    def theory_misfit(self) -> Misfit:
+        return misfit_of(self.fit.theory, self.fit.local.posterior if self.fit.hybrid else None)
+
+    @once
+    def hybrid_misfit(self) -> Misfit:
+        return misfit_of(self.fit.hybrid or self.fit.forecast)
+
+    @property
+    def misfit(self) -> Misfit:
+        """A hybrid need not be judged if the theory alone describes the data."""
+        return self.hybrid_misfit if self.theory_misfit.fails.any() else self.theory_misfit
+
+    @property
+    def best(self) -> Fitted:
+        return self.fit.forecast if self.theory_misfit.fails.any() else self.fit.theory
+
+    @once
     def test(self) -> missing.Test:
         return missing.anything_missing(self.fit)
 
-    @cached_property
+    @once
     def restriction_test(self) -> missing.Test | None:
-        if "hybrid" not in self.fit.parts or not restricted(model := self.fit.parts["hybrid"].problem.model):
+        if not self.fit.hybrid or not restricted(model := self.fit.hybrid.objective.model):
             return None
         # Training leaves errors of its own, which say nothing against nets that may use every variable.
         every = len(visible(model)) == len(model.equations.states + model.equations.inputs)
-        trained = (
-            "features" not in self.fit.parts["forecast"].problem.model.kinds and not model.equations.grid
-        )
+        correction = self.fit.forecast.solution.correction
+        trained = correction and correction.trains and not model.equations.grid
         added = all(additive_nets(model, key) for key in suspects(model))
         return None if trained and every and added else missing.beyond_the_nets(self.fit)
 
     @property
     def restriction_fails(self) -> bool:
         test = self.restriction_test
-        return bool(test and test.p_value <= CONTRADICTED and test.size > NETS_ERROR)
+        return bool(test and test.p_value <= thresholds.CONTRADICTED and test.size > thresholds.NETS_ERROR)
 
-    @cached_property
+    @once
     def belief_fails(self) -> bool:
         return Allowance(self.estimate).contradicted
 
     @property
-    def detected(self) -> bool:
-        return (self.test.p_value <= DETECTED and self.test.size > ROUNDING) or self.restriction_fails
+    def p_values(self) -> list[float]:
+        found, test = super().p_values, self.test
+        if test.p_value <= thresholds.DETECTED and test.size > thresholds.ROUNDING:
+            found.append(test.p_value)
+        if self.restriction_test and self.restriction_fails:
+            found.append(self.restriction_test.p_value)
+        return found
 
-    @cached_property
+    @once
+    def terms(self) -> dict[str, list[dict[str, Any]]]:
+        return name_terms(self.allowance.estimate) if self.detected and self.fit.hybrid else {}
+
+    # The estimates, and how far they may be off
+
+    @once
     def allowance(self) -> Allowance:
         """Under the study's restriction and belief, as far as the data do not contradict them."""
         if self.restriction_fails:
             return Allowance(Estimate(unrestricted(self.fit), NORM))
         return Allowance(Estimate(self.fit, NORM) if self.belief_fails else anchor(self.estimate))
 
-    @cached_property
-    def terms(self) -> dict[str, list[dict[str, Any]]]:
-        return name_terms(self.allowance.estimate) if self.detected and "hybrid" in self.fit.parts else {}
+    @property
+    def reading(self) -> Reading:
+        return _reading(self.estimate)
 
-    @cached_property
-    def advice(self) -> str:
-        """The next step for a parameter that depends on what is missing, in the study's own names."""
-        model = hybrid(self.fit.context.system)
-        best = {key: own[0]["formula"] for key, own in self.terms.items() if own[0]["score"] == 0}
-        variables = model.equations.states + model.equations.inputs
-        named = [key for formula in best.values() for key in variables if key in parse(formula).names()]
-        x = (*named, *variables, "t")[0]
-        if self.restriction_fails or self.belief_fails:
-            step = "The data contradict what the study says of the missing term. Let the nets see or do more."
-        elif unconstrained(model):
-            step = (
-                f"Say what you know of the missing term: list what its net may see, as in net({x}), or where "
-                f"it vanishes, as in {x}*net({x})."
+    @property
+    def centre_reading(self) -> Reading:
+        return _reading(self.allowance.estimate)
+
+    @property
+    def found(self) -> Range:
+        return self.estimate.found
+
+    @property
+    def centre(self) -> Range:
+        return self.allowance.estimate.found
+
+    def reach(self, of: Float[np.ndarray, "entries k"]) -> Float[np.ndarray, " k"]:
+        """What the nets could hand to the parameters, or else what no net stands for; and what they leave."""
+        centred, theory = self.allowance.estimate, self.theory.posterior
+        reach = self.allowance.reach(of)
+        if not centred.fit.hybrid:
+            return reach
+        if (unguarded := self._unguarded).any():
+            gradients = theory.curvature.by_entries(of * unguarded[:, None])
+            reach = np.maximum(reach, reach_of(self._corrected, theory, gradients))
+        if (left := self._left).any():
+            reach += reach_of(
+                left, centred.posterior, centred.gradients(centred.chart.curvature.by_entries(of))
             )
-        else:
-            step = (
-                f"The nets can still make up for it. Say where the missing term vanishes, as in {x}*net({x})."
+        return reach
+
+    @property
+    def _unguarded(self) -> Bool[np.ndarray, " entries"]:
+        """Those that act where no net stands, in a study that has not said where the missing part is."""
+        model, owner = hybrid(self.fit.context.system), self.fit.context.space.owner
+        return np.array(exposed(model))[owner] | (as_by_default(model) & ~self.allowance.estimate.moves)
+
+    @once
+    def _corrected(self) -> Float[np.ndarray, " measured"]:
+        """How much the nets change the residuals."""
+        fitted = self.allowance.estimate.fit.hybrid
+        assert fitted
+        return np.sqrt(np.maximum(self.theory_misfit.size**2 - fitted.sizes() ** 2, 0))
+
+    @once
+    def _left(self) -> Float[np.ndarray, " measured"]:
+        fit = self.allowance.estimate.fit
+        return (self.misfit if fit is self.fit or not fit.hybrid else misfit_of(fit.hybrid)).excess
+
+    @property
+    def alternatives(self) -> Float[np.ndarray, "fits entries"]:
+        space, found = self.fit.context.space, [*self.theory.twins]
+        for own in self.terms.values():
+            common = space.scaled(np.array(list(own[0]["parameters"].values())))
+            if own[0]["score"] == 0:
+                found.append(self.estimate.scaled + (common - space.mean @ self.estimate.scaled)[space.owner])
+        return np.reshape(found, (-1, len(space.owner)))
+
+    @once
+    def decided_by(self) -> list[str]:
+        estimate = self.estimate
+        if self.fit.adapt == "none":
+            return ["penalty"] * len(estimate.scaled)
+        left_open = (
+            is_structural(estimate.formula) and Allowance(estimate).reach(np.eye(len(estimate.scaled))) > 1e-6
+        )
+        return np.where(estimate.moves, np.where(left_open, "norm", self.belief), "data").tolist()
+
+    def unidentifiable(self) -> dict[int, str]:
+        """Where the theory misfits, what it cannot tell says little, and the hybrid is asked."""
+        estimate, theory = self.estimate, self.theory
+        if not (self.theory_misfit.fails.any() and self.fit.hybrid):
+            return super().unidentifiable()
+        intervals, undecided = estimate.intervals, self.reading.undecided
+        flat = np.where(estimate.moves, theory.intervals.flat & undecided, intervals.flat)
+        if self.undescribed:
+            return theory.twin_reasons() | dict.fromkeys(
+                np.flatnonzero(flat & theory.intervals.flat).tolist(), FLAT
             )
-        found = ", and ".join(f"{formula} in the equation of {key}" for key, formula in best.items())
-        return f"{step} The data suggest {found}." if found else step
+        sides = open_sides(
+            intervals, self.found, ~estimate.moves & np.isin(np.arange(len(flat)), [*theory.open_sides])
+        )
+        return theory.twin_reasons() | sides | dict.fromkeys(np.flatnonzero(flat).tolist(), FLAT)
+
+    def trace(self) -> Trace:
+        chart = self.estimate.chart
+        trace = chart.adaptation.trace(chart.solution)
+        return trace._replace(
+            scaled=np.asarray(trace.scaled) + chart.adaptation.moves(chart.solution, chart.scaled)
+        )
+
+    # In words
 
     def rests_on(self, decided_by: str) -> str:
-        """What a `stable` verdict takes for granted."""
-        blind = "nothing missing is shaped nearly like the theory, which no method can see"
         if self.restriction_fails or self.belief_fails:
-            return blind
-        if decided_by == "data":
+            return BLIND_SPOT
+        if decided_by == "data" and not as_by_default(hybrid(self.fit.context.system)):
             return "nothing is missing but what the nets, as written, may supply"
         if decided_by == self.belief and is_structural(self.estimate.formula):
             return f"your belief `{self.belief}` is true of the missing term"
-        return blind
+        return BLIND_SPOT
+
+    @once
+    def advice(self) -> str:
+        model = hybrid(self.fit.context.system)
+        if self.restriction_fails:
+            step = advice.contradiction(model)
+        elif self.belief_fails:
+            step = f"The data contradict the belief `{self.belief}`. Drop it, or choose another."
+        else:
+            step = advice.MORE_THAN_A_TERM if self.undescribed else advice.narrowing(model, self.terms)
+        return step + advice.suggestion(self.terms)
 
     def summary(self) -> dict[str, Any]:
-        test = self.restriction_test
-        return {
-            "detected": self.detected,
-            "p_value": self.test.p_value,
+        found, test = super().summary(), self.restriction_test
+        ratios = dict(zip(found["misfit"]["theory"], self.hybrid_misfit.ratio, strict=True))
+        written = not as_by_default(hybrid(self.fit.context.system))
+        return found | {
+            "p_value": min(self.p_values or [self.test.p_value]),
             "terms": self.terms,
-            "restriction": test and {"contradicted": self.restriction_fails, "p_value": test.p_value},
+            "restriction": {"contradicted": self.restriction_fails, "p_value": test.p_value}
+            if test and written
+            else None,
+            "misfit": found["misfit"] | {"hybrid": ratios},
         }
 
     def warnings(self) -> list[str]:
-        restriction = (
-            "The residuals contradict the restriction on the nets: something is missing that they cannot "
-            "supply. So `allowed` is that of unrestricted nets."
-        )
-        belief = f"The correction contradicts the belief `{self.belief}`, so `allowed` does not rest on it."
-        return [restriction] * self.restriction_fails + [belief] * self.belief_fails
+        warnings = super().warnings()
+        if self.restriction_fails:
+            model = hybrid(self.fit.context.system)
+            warnings.append(
+                f"{advice.contradiction(model)} So `allowed` is that of bare nets on every suspect equation."
+            )
+        if self.belief_fails:
+            warnings.append(
+                f"The correction contradicts the belief `{self.belief}`, so `allowed` does not rest on it."
+            )
+        return warnings
+
+
+def _reading(estimate: Estimate) -> Reading:
+    undecided = estimate.undecided[estimate.fit.context.space.owner]
+    return Reading(estimate.scaled, estimate.half_widths, estimate.posterior, undecided)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -11,17 +10,27 @@ from jaxtyping import Bool, Float
 from greyscape.analysis.approximations import Quadratic
 from greyscape.analysis.chart import STEP, Chart
 from greyscape.analysis.descent import descend
+from greyscape.analysis.intervals import Intervals, first_order
 from greyscape.analysis.minima import find_minima, undecided
-from greyscape.analysis.noise import Noise
+from greyscape.analysis.quantities import Range, each_entry
 from greyscape.analysis.surface import Surface
 from greyscape.analysis.valleys import Minimum
+from greyscape.fitting import thresholds
 from greyscape.fitting.adaptation import Adaptation
-from greyscape.fitting.fit import Fit
+from greyscape.fitting.fit import Fit, Unfinished
+from greyscape.fitting.posterior import Posterior
+from greyscape.fitting.unknowns import HEADS, PARAMETERS
+from greyscape.model.caching import once
 from greyscape.model.terms import Moments, moment_slopes
 from greyscape.study.errors import StudyError
 from greyscape.study.expressions import Expr, name, number
 
 NORM = name("norm")
+DRIFT_MARGIN = 1.5
+"""One training's distance from the second-order fit is about a standard error, and this makes it a half-
+width."""
+NEARLY_LINEAR = 0.05
+"""A hybrid's interval within this share of the estimate is not profiled, as its refits are costly."""
 _GENERIC = {"norm", "corr", "normdif", "norm_theory"}
 
 
@@ -45,19 +54,19 @@ def deciding(surface: Surface) -> Surface:
 def lowest(surface: Surface, directions: np.ndarray) -> tuple[np.ndarray, Bool[np.ndarray, " parameters"]]:
     """The lowest point, and the parameters that it leaves undecided."""
     minima = minima_of(surface := deciding(surface), directions)
-    return minima[0].chart.unit, undecided(surface, minima)
+    return minima[0].chart.scaled, undecided(surface, minima)
 
 
 def minima_of(surface: Surface, directions: np.ndarray) -> list[Minimum]:
-    memo, key = surface.adaptation.memo, ("minima", surface.regularizer)
-    if key not in memo:
-        memo[key] = find_minima(surface, directions)
-    if not memo[key]:
-        raise StudyError(
-            "regularizer: it has no finite value anywhere in the parameters' ranges.\n"
-            "Check its logs and divisions."
-        )
-    return memo[key]
+    minima = surface.adaptation.derived.get(("minima", surface.key), lambda: find_minima(surface, directions))
+    if minima:
+        return minima
+    if not np.isfinite(replace(surface, regularizer=NORM)(surface.adaptation.centre[None])).all():
+        raise Unfinished("its correction is not finite at the fitted values")
+    raise StudyError(
+        "regularizer: it has no finite value anywhere in the parameters' ranges.\nCheck its logs and "
+        "divisions."
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,64 +74,73 @@ class Estimate:
     fit: Fit
     formula: Expr
 
-    @cached_property
+    @once
     def surface(self) -> Surface:
         return deciding(surface_of(self.fit, self.formula, self.fit.local))
 
-    @cached_property
+    @once
     def chart(self) -> Chart:
         """Around the minimum in the second-order fit."""
         return minima_of(self.surface, self.fit.directions)[0].chart
 
-    @cached_property
+    @once
     def _drawn(self) -> tuple[np.ndarray, np.ndarray]:
         """The lowest point of the landscape itself, and the parameters that it leaves undecided."""
         if self.fit.adapt == "none":
-            return self.fit.adaptation.centre, np.zeros(len(self.chart.unit), bool)
+            return self.fit.adaptation.centre, np.zeros(len(self.chart.scaled), bool)
         return lowest(surface_of(self.fit, self.formula), self.fit.directions)
 
     @property
     def undecided(self) -> Bool[np.ndarray, " parameters"]:
         return self._drawn[1]
 
-    @cached_property
-    def unit(self) -> Float[np.ndarray, " entries"]:
-        context, entries = self.fit.context, self.chart.solution.unit
-        moved = entries + (self._drawn[0] - context.mean @ entries)[context.owner]
-        return np.where(context.periodic[context.owner], moved % 1, np.clip(moved, 0, 1))
+    @once
+    def scaled(self) -> Float[np.ndarray, " entries"]:
+        context, entries = self.fit.context, self.chart.solution.scaled
+        moved = entries + (self._drawn[0] - context.space.mean @ entries)[context.space.owner]
+        return context.space.inside(moved, context.space.owner)
 
-    @cached_property
+    @once
+    def moves(self) -> Bool[np.ndarray, " entries"]:
+        """Those that the regularizer decides, and not the data."""
+        return (
+            np.abs(self.chart.tangents).max(axis=1, initial=0)[self.fit.context.space.owner]
+            > thresholds.MOVES
+        )
+
+    @once
     def drift(self) -> Float[np.ndarray, " entries"]:
         """How far a trained network's answer is from the second-order fit's: training's own randomness."""
-        context = self.fit.context
-        apart = self._drawn[0] - self.chart.unit
-        return np.abs(np.where(context.periodic, (apart + 0.5) % 1 - 0.5, apart))[context.owner]
+        space = self.fit.context.space
+        return space.gap(self._drawn[0], self.chart.scaled)[space.owner]
 
-    @cached_property
+    @once
     def model(self) -> Quadratic:
         return self.chart.model(self.surface)
 
-    @cached_property
-    def noise(self) -> Noise:
-        memo, key = self.chart.adaptation.memo, ("noise", self.chart.solution)
-        return memo.setdefault(key, Noise(self.chart.curvature, self.chart.hold))
+    @once
+    def posterior(self) -> Posterior:
+        chart, adaptation = self.chart, self.chart.adaptation
+        if not chart.refits.any():
+            return adaptation.posterior
+        return adaptation.derived.get(
+            ("posterior", chart.solution), lambda: Posterior(chart.curvature, chart.constraint)
+        )
 
     def slopes(self, x: np.ndarray) -> Float[np.ndarray, "moments unknowns"]:
         """Derivatives of the moments at coordinates `x`, summed over the equations, by the fit's unknowns."""
         chart, adaptation = self.chart, self.chart.adaptation
         solution = chart.near(x)
-        moved = adaptation.moves(solution, chart.units(x))
+        moved = adaptation.moves(solution, chart.scaled_points(x))
         slopes = moment_slopes(
             adaptation.model, self.surface.function, adaptation.trace(solution), moved, adaptation.shifted
         )
-        theta, heads = np.split(
-            np.nan_to_num(np.einsum("kts,t->ks", slopes, self.fit.weights)), [len(moved)], axis=1
-        )
-        result = theta @ chart.curvature.common
-        result[:, result.shape[1] - heads.shape[1] :] += heads
-        return result
+        theta, heads = (np.nan_to_num(np.einsum("kts,t->sk", part, self.fit.weights)) for part in slopes)
+        return chart.curvature.unknowns.whole(
+            {PARAMETERS: self.fit.context.space.mean.T @ theta, HEADS: heads}
+        ).T
 
-    @cached_property
+    @once
     def sensitivity(self) -> Float[np.ndarray, "d unknowns"]:
         """Derivatives of the minimum's coordinates by the fit's unknowns.
 
@@ -131,13 +149,13 @@ class Estimate:
         """
         chart, size = self.chart, self.chart.directions.shape[1]
         if not size:
-            return np.zeros((0, len(chart.curvature.unknowns)))
+            return np.zeros((0, chart.curvature.unknowns.size))
         steps = STEP * np.eye(size)
         links = np.stack(
             [self.slopes(0 * steps[0]), *((self.slopes(h) - self.slopes(-h)) / (2 * STEP) for h in steps)]
         )
         shape, links = links.shape[:2], links.reshape(-1, links.shape[-1])
-        factor = self.noise.factor(np.ascontiguousarray(links.T))[0]
+        factor = self.posterior.factor(np.ascontiguousarray(links.T))[0]
         sizes = np.linalg.norm(factor, axis=0)
         varies = sizes > 1e-7 * sizes.max()  # A moment of held parameters alone varies only by rounding.
         sizes = np.where(varies, sizes, 1.0)
@@ -152,7 +170,7 @@ class Estimate:
 
         def value(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
             means = model(x) + pushes[rows, :1] + x @ pushes[rows, 1:]
-            return summed.value(means[..., None], chart.units(x)) + np.where(
+            return summed.value(means[..., None], chart.scaled_points(x)) + np.where(
                 np.abs(x).max(axis=-1) > 10, np.inf, 0
             )
 
@@ -161,7 +179,7 @@ class Estimate:
             value(0.01 * np.eye(size)[None], np.zeros(1, int))[0]
             - value(np.zeros((1, 1, size)), np.zeros(1, int))[0]
         )
-        tether = 10 * np.abs(rises) * (np.abs(chart.tangents[self.undecided]).sum(axis=0) > 0.02)
+        tether = 10 * np.abs(rises) * (np.abs(chart.tangents[self.undecided]).sum(axis=0) > thresholds.MOVES)
         ends = descend(lambda x, rows: value(x, rows) + x**2 @ tether, np.zeros((len(pushes), size)))[0]
         moves = (ends[: len(powers)] - ends[len(powers) :]) / 0.4
         return moves.T @ (axes / np.sqrt(powers) / sizes[:, None]).T @ links
@@ -169,27 +187,43 @@ class Estimate:
     def gradients(self, of: Float[np.ndarray, "unknowns k"]) -> Float[np.ndarray, "unknowns k"]:
         """From derivatives by the reported entries and starts, to derivatives by what was fitted."""
         chart, context = self.chart, self.fit.context
-        shifted = np.flatnonzero(chart.adaptation.shifted[context.owner])
-        along = chart.directions[context.owner[shifted]].T @ of[shifted]
-        direct = of.copy()
-        direct[shifted] = 0
+        shifted, entries = chart.adaptation.shifted[context.space.owner, None], chart.curvature.of_entries(of)
+        along = chart.directions[context.space.owner].T @ (shifted * entries)
+        direct = of - chart.curvature.by_entries(shifted * entries)
         if chart.refits.any():
             along[chart.refits] += chart.response.T @ direct
         return direct + self.sensitivity.T @ along
 
     def half_widths(self, of: Float[np.ndarray, "unknowns k"]) -> Float[np.ndarray, " k"]:
         """NaN with an encoder, whose errors are no forecasts and say nothing of the noise."""
-        if "hybrid" not in self.fit.parts:
+        if not self.fit.hybrid:
             return np.full(of.shape[1], np.nan)
-        half = self.noise.half_widths(self.gradients(of), self.fit.context.spec.analysis.level)
-        slopes = np.abs(of[: len(self.drift)])
+        space, slopes = self.fit.context.space, np.abs(self.chart.curvature.of_entries(of))
+        half = np.hypot(self.posterior.half_widths(self.gradients(of)), DRIFT_MARGIN * self.drift @ slopes)
+        share = np.abs(space.values(self.scaled, space.owner) / space.slopes(self.scaled))
         return np.maximum(
-            np.hypot(half, 1.5 * self.drift @ slopes), (self._resolution[:, None] * slopes).max(axis=0)
+            half, (thresholds.RESOLUTION * np.minimum(share, 1.0)[:, None] * slopes).max(axis=0)
         )
 
-    @cached_property
-    def _resolution(self) -> Float[np.ndarray, " entries"]:
-        """With no noise at all, the nets' and the solver's own errors remain: about 0.05% of a value."""
-        context = self.fit.context
-        share = np.abs(context.values(self.unit, context.owner) / context.slopes(self.unit))
-        return 5e-4 * np.minimum(share, 1.0)
+    @once
+    def intervals(self) -> Intervals:
+        known = self.fit.hybrid and not self.undecided.all()
+        half = (
+            each_entry(self.half_widths, self.chart.curvature) if known else np.full(len(self.scaled), np.nan)
+        )
+        return Intervals(self.posterior, half)
+
+    @once
+    def found(self) -> Range:
+        """The scaled entries with their intervals; NaN where the regularizer does not decide."""
+        space, intervals = self.fit.context.space, self.intervals
+        found = first_order(
+            self.posterior, np.where(self.undecided[space.owner], np.nan, self.scaled), intervals.half
+        )
+        share = intervals.half * np.abs(space.slopes(self.scaled) / space.values(self.scaled, space.owner))
+        wanted = ~self.moves & (share > NEARLY_LINEAR) & np.isfinite(found.estimate)
+        if not (wanted.any() and self.chart.adaptation.steps):
+            return found
+        return self.chart.adaptation.derived.get(
+            ("profiled", self.chart.solution, found.low.tobytes()), lambda: intervals.profiled(found, wanted)
+        )

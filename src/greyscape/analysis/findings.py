@@ -2,155 +2,175 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib.metadata
 import platform
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from greyscape.analysis import quantities
-from greyscape.analysis.diagnosis import Diagnosis
-from greyscape.analysis.parameters import Parameters
-from greyscape.analysis.quantities import Range
+from greyscape.analysis.diagnosis import Diagnosis, HybridDiagnosis
+from greyscape.analysis.misfit import wild_rows
+from greyscape.analysis.parameters import derived_values, initial_states, parameters
 from greyscape.analysis.regularizers import edge_warnings, plain, regularizer_findings
+from greyscape.analysis.statistics import statistics
 from greyscape.analysis.theory_only import TheoryOnly
-from greyscape.fitting.fit import Fit
+from greyscape.fitting.fit import FAILURES, Fit
+from greyscape.fitting.forecast import HeldOut
 from greyscape.fitting.monitor import Monitor
-from greyscape.fitting.problem import Fitted
-from greyscape.fitting.variants import network_alone
+from greyscape.fitting.objective import Status
+from greyscape.fitting.posterior import Posterior
+from greyscape.fitting.stages import network_alone
 from greyscape.model.runtime import together
+from greyscape.study.errors import StudyError
 
-FORMAT = 1
+FORMAT = 2
 
 
-@dataclass(frozen=True, eq=False)
-class Findings:
-    fit: Fit
+def _network_errors(fit: Fit) -> dict[str, float | None]:
+    held = HeldOut(fit.context, fit.held)
+    if fit.context.encodes or not fit.held.any():
+        return dict.fromkeys(fit.context.system.equations.measured)
+    return held.rmse(held.errors(network_alone(fit)))
 
-    @cached_property
-    def theory(self) -> TheoryOnly:
-        return TheoryOnly(self.fit)
 
-    @cached_property
-    def diagnosis(self) -> Diagnosis:
-        return Diagnosis(self.fit)
+def _correlations(fit: Fit, posterior: Posterior, gradients: np.ndarray) -> dict[str, dict[str, float]]:
+    """Between the parameters' common values."""
+    names, factor = fit.context.system.equations.parameters, posterior.factor(gradients)[0]
+    factor /= np.linalg.norm(factor, axis=0)
+    return dict(zip(names, (dict(zip(names, row, strict=True)) for row in factor.T @ factor), strict=True))
 
-    @cached_property
-    def _network_errors(self) -> dict[str, float | None]:
-        if self.fit.context.encodes or not self.fit.held.any():
-            return dict.fromkeys(self.fit.context.system.equations.measured)
-        return network_alone(self.fit).validation
 
-    def _derived(self) -> dict[str, dict[str, Any]]:
-        context, allowance = self.fit.context, self.diagnosis.allowance
-        estimate, centred = self.diagnosis.estimate, allowance.estimate
-        if not context.system.derived:
-            return {}
-
-        def ranged(
-            unit: np.ndarray, unknowns: np.ndarray, half_widths: quantities.HalfWidths
-        ) -> tuple[Any, ...]:
-            names, values, slopes = quantities.derived(context, unit, len(unknowns))
-            half = half_widths(slopes)
-            return names, Range(values, values - half, values + half), slopes[: len(unit)]
-
-        names, found, slopes = ranged(estimate.unit, estimate.chart.curvature.unknowns, estimate.half_widths)
-        found = Range(*np.where(np.abs(slopes.T) @ estimate.undecided[context.owner] > 0, np.nan, found))
-        plain_fit = ranged(self.theory.unit, self.theory.noise.curvature.unknowns, self.theory.half_widths)[1]
-        _, centre, slopes = ranged(centred.unit, centred.chart.curvature.unknowns, centred.half_widths)
-        reach = allowance.factor * allowance.reach(slopes)
-        allowed = Range(
-            found.estimate,
-            np.minimum(found.low, centre.low - reach),
-            np.maximum(found.high, centre.high + reach),
+def _economies(fit: Fit) -> list[str]:
+    """Where the plan sampled, or cut steps short."""
+    context, notes = fit.context, []
+    segments, plan = context.segments(context.used), context.plan
+    total = segments.counts().sum()
+    for fitted, subject in (
+        (fit.theory, "The theory-only fit rests"),
+        (fit.hybrid, "The hybrid's second-order fit, which gives the intervals, rests"),
+    ):
+        if fitted and (count := fitted.objective.segments.counts().sum()) < total:
+            notes.append(f"{subject} on a random {count / total:.2%} of the data, to bound time and memory.")
+    own = (fit.hybrid or fit.theory).objective.segments
+    if own.counts().sum() >= total and len(own) > len(fit.theory.objective.segments):
+        notes.append(
+            "No hybrid could follow a whole series from one start, "
+            f"so it was fitted to segments of about {int(np.median(own.counts()))} rows."
         )
-        return {
-            key: found.entry(k) | {"allowed": allowed.pair(k), "theory_only": plain_fit.entry(k)}
-            for k, key in enumerate(names)
-        }
+    if fit.hybrid and plan.effort < 1:
+        notes.append(
+            f"The data are large, so each round of the hybrid's fit takes {plan.effort:.0%} of its steps."
+        )
+    if fit.hybrid and not fit.local.shifted.all() and not fit.local.steps:
+        notes.append("To bound time, the landscapes follow the hybrid to first order, and do not refit it.")
+    if fit.held.any() and (count := HeldOut(context, fit.held).scored.sum()) < fit.held.sum():
+        notes.append(f"The validation errors are those of {count:,} of the held-out rows, to bound time.")
+    if len(context.space.owner) > plan.profiled_entries:
+        notes.append(f"Only the {plan.profiled_entries} widest intervals may be lopsided, to bound time.")
+    return notes
 
-    def _initial(self) -> dict[str, dict[str, Any]]:
-        estimate = self.diagnosis.estimate
-        adapted = Fitted(estimate.chart.adaptation.fitted.problem, estimate.chart.solution)
-        found = quantities.starts(adapted, estimate.half_widths)
-        return {
-            key: found.get(key, {"estimate": None, "interval": None}) | {"theory_only": entry}
-            for key, entry in quantities.starts(self.fit.parts["theory"], self.theory.half_widths).items()
-        }
 
-    def _correlations(self) -> dict[str, dict[str, float]]:
-        """Between the parameters' common values, under the study's belief."""
-        estimate, names = self.diagnosis.estimate, self.fit.context.system.equations.parameters
-        if "hybrid" not in self.fit.parts or estimate.undecided.any():
-            return {}
-        factor = estimate.noise.factor(estimate.gradients(estimate.chart.curvature.common.T.copy()))[0]
-        factor /= np.linalg.norm(factor, axis=0)
-        rows = (dict(zip(names, row, strict=True)) for row in factor.T @ factor)
-        return dict(zip(names, rows, strict=True))
+def _warnings(diagnosis: Diagnosis) -> list[str]:
+    fit, context = diagnosis.fit, diagnosis.fit.context
+    warnings = [*context.system.notes * bool(fit.adapt), *context.data.notes, *wild_rows(diagnosis.best)]
+    for name, fitted in (("theory", fit.theory), ("hybrid", fit.hybrid)):
+        if fitted and not fit.checks["optimiser"] and (status := fitted.status()) is not Status.CONVERGED:
+            warnings.append(f"The optimiser of the {name} did not converge: {status.value}.")
+    if fit.failure:
+        warnings.append(f"These results are of the theory alone, since the hybrid failed: {fit.failure}.")
+    if context.encodes and fit.adapt:
+        warnings.append(
+            "An encoder sees each window's measurements. Errors are of reconstruction, and there are "
+            "no intervals."
+        )
+    return [*warnings, *diagnosis.warnings(), *_economies(fit)]
 
-    def _warnings(self) -> list[str]:
-        fit, context = self.fit, self.fit.context
-        warnings = [*context.system.notes, *context.data.notes, *fit.notes, *self.diagnosis.warnings()]
-        if context.encodes:
-            warnings.append(
-                "An encoder sees each window's measurements. "
-                "Errors are of reconstruction, and there are no intervals."
+
+def _common(diagnosis: Diagnosis) -> dict[str, Any]:
+    fit, context, posterior = diagnosis.fit, diagnosis.fit.context, diagnosis.theory.posterior
+    versions = {package: importlib.metadata.version(package) for package in ("greyscape", "jax", "numpy")}
+    return {
+        "format": FORMAT,
+        "title": context.spec.title,
+        "run": {
+            "seed": fit.seed,
+            "adapt": fit.adapt,
+            "solver": fit.forecast.objective.predictor.method if context.dynamic else None,
+            "estimate_with": context.spec.analysis.estimate_with if fit.adapt else None,
+            "level": context.spec.analysis.level,
+            "allowance": context.spec.analysis.allowance,
+            "plan": dataclasses.asdict(context.plan),
+            "versions": versions | {"python": platform.python_version()},
+            "data_sha256": context.data.sha256,
+        },
+        "data": {
+            "series": len(context.data.labels),
+            "rows": context.used.sum(),
+            "validation_rows": fit.held.sum(),
+        },
+        "equations": context.system.lines,
+        "parameters": parameters(diagnosis),
+        "correlations": {},
+        "initial": initial_states(diagnosis),
+        "derived": derived_values(diagnosis),
+        "statistics": {"theory": statistics(posterior.curvature), "hybrid": None},
+        "explored": [],
+        "regularizers": {},
+        "validation_rmse": fit.validation,
+        "validation_kind": "reconstruction" if context.encodes and fit.adapt else "forecast",
+        "validation_loss_range": fit.spread,
+        "predict_with": fit.predict_with,
+        "missing": diagnosis.summary(),
+        "checks": fit.checks,
+        "warnings": _warnings(diagnosis),
+    }
+
+
+def _of_the_theory(theory: TheoryOnly) -> dict[str, Any]:
+    fit, posterior = theory.fit, theory.posterior
+    correlations = _correlations(fit, posterior, posterior.curvature.by_entries(fit.context.space.mean.T))
+    return _common(Diagnosis(theory)) | {"correlations": correlations}
+
+
+def _of_the_hybrid(theory: TheoryOnly, monitor: Monitor) -> dict[str, Any]:
+    fit, diagnosis = theory.fit, HybridDiagnosis(theory)
+    monitor.step("finding the minima, and testing for a missing term")
+    # XLA compiles on both cores. What the two threads share is computed once, by whichever asks first.
+    _, (_, network_errors, _) = together(
+        lambda: (diagnosis.found, diagnosis.terms),
+        lambda: (diagnosis.detected, _network_errors(fit), theory.unidentifiable()),
+    )
+    monitor.step("judging the parameters")
+    results, estimate = _common(diagnosis), diagnosis.estimate
+    results["validation_rmse"] = fit.validation | {"network": network_errors}
+    for key, text, tree in fit.context.system.regularizers:
+        try:
+            entry, estimates = regularizer_findings(
+                fit, text, tree, estimate if key == diagnosis.belief else None
             )
-        return warnings + [
-            text for *_, tree in context.system.regularizers for text in edge_warnings(fit, tree)
-        ]
+        except StudyError as error:
+            results["warnings"].append(f"The landscape `{key}` is left out. {' '.join(str(error).split())}")
+            continue
+        results["regularizers"][key] = entry
+        results["warnings"] += edge_warnings(fit, tree)
+        for name, value in estimates.items():
+            results["parameters"][name]["by_regularizer"][key] = value
+    if fit.hybrid:
+        results["statistics"]["hybrid"] = statistics(fit.local.curvature)
+        if not estimate.undecided.any():
+            common = estimate.gradients(estimate.chart.curvature.by_entries(fit.context.space.mean.T))
+            results["correlations"] = _correlations(fit, estimate.posterior, common)
+    return results
 
-    def results(self, monitor: Monitor) -> dict[str, Any]:
-        fit, context, diagnosis = self.fit, self.fit.context, self.diagnosis
-        judged = Parameters(diagnosis, self.theory)
-        monitor.step("finding the minima, and testing for a missing term")
-        together(
-            lambda: (judged.found, diagnosis.terms),
-            lambda: (diagnosis.detected, self._network_errors, self.theory.unidentifiable, self.theory.half),
-        )
-        monitor.step("judging the parameters")
-        parameters, regularizers = judged.entries(), {}
-        for key, text, tree in context.system.regularizers:
-            known = judged.found if key == diagnosis.belief else None
-            regularizers[key], entries = regularizer_findings(fit, text, tree, known)
-            for entry, value in entries.items():
-                parameters[entry]["by_regularizer"][key] = value
-        versions = {package: importlib.metadata.version(package) for package in ("greyscape", "jax", "numpy")}
-        solver = fit.parts["forecast"].problem.solver
-        return plain(
-            {
-                "format": FORMAT,
-                "title": context.spec.title,
-                "run": {
-                    "seed": fit.seed,
-                    "adapt": fit.adapt,
-                    "solver": solver.method if context.dynamic else None,
-                    "estimate_with": diagnosis.belief,
-                    "level": context.spec.analysis.level,
-                    "allowance": context.spec.analysis.allowance,
-                    "versions": versions | {"python": platform.python_version()},
-                    "data_sha256": context.data.sha256,
-                },
-                "data": {
-                    "series": len(context.data.labels),
-                    "rows": context.used.sum(),
-                    "validation_rows": fit.held.sum(),
-                },
-                "equations": context.system.lines,
-                "parameters": parameters,
-                "correlations": self._correlations(),
-                "initial": self._initial(),
-                "derived": self._derived(),
-                "explored": [],
-                "regularizers": regularizers,
-                "validation_rmse": fit.validation | {"network": self._network_errors},
-                "validation_kind": "reconstruction" if context.encodes else "forecast",
-                "validation_loss_range": fit.spread,
-                "predict_with": fit.predict_with,
-                "missing": diagnosis.summary(),
-                "checks": fit.checks,
-                "warnings": list(dict.fromkeys(self._warnings())),
-            }
-        )
+
+def findings(fit: Fit, monitor: Monitor) -> dict[str, Any]:
+    """If the analysis of the hybrid fails, they are those of the theory alone, and say so."""
+    results = None
+    if fit.adapt:
+        try:
+            results = _of_the_hybrid(TheoryOnly(fit), monitor)
+        except FAILURES as error:
+            fit = fit.without_nets(error)
+    results = results or _of_the_theory(TheoryOnly(fit))
+    return plain(results | {"warnings": list(dict.fromkeys(results["warnings"]))})

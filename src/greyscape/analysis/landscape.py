@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float
 
 from greyscape.analysis.surface import Surface
 from greyscape.fitting.adaptation import Adaptation
+from greyscape.model.caching import once
 
 BUDGET = 1e9
 """Operations for one slice, which is about two seconds on one core."""
@@ -52,19 +52,19 @@ class Slice:
         refits = ~adaptation.shifted[list(which)]
         return cls(through, which, _resolution(refits, adaptation.refit_work, surface.cost, budget))
 
-    @cached_property
+    @once
     def axes(self) -> list[np.ndarray]:
         """In units of the ranges."""
         return [np.linspace(0, 1, points) for points in self.shape]
 
-    @cached_property
-    def units(self) -> Float[np.ndarray, "points parameters"]:
-        units = np.tile(self.through, (*self.shape, 1))
-        units[..., self.which] = np.stack(np.meshgrid(*self.axes, indexing="ij"), axis=-1)
-        return units.reshape(-1, len(self.through))
+    @once
+    def scaled_points(self) -> Float[np.ndarray, "points parameters"]:
+        scaled_points = np.tile(self.through, (*self.shape, 1))
+        scaled_points[..., self.which] = np.stack(np.meshgrid(*self.axes, indexing="ij"), axis=-1)
+        return scaled_points.reshape(-1, len(self.through))
 
     def values(self, surface: Surface) -> Float[np.ndarray, " *shape"]:
-        return _finite(surface(self.units)).reshape(self.shape)
+        return _finite(surface(self.scaled_points)).reshape(self.shape)
 
     def loss(self, adaptation: Adaptation, budget: float = BUDGET / 2) -> tuple[Slice, np.ndarray]:
         """The mean squared error in units of the data's spread, and the grid that it is on.
@@ -72,12 +72,12 @@ class Slice:
         That is this grid, unless the nets see θ: then each point takes a simulation, and there are fewer.
         """
         if adaptation.model.cancels is None:
-            return self, _finite(adaptation.loss(self.units)).reshape(self.shape)
+            return self, _finite(adaptation.loss(self.scaled_points)).reshape(self.shape)
         shape = _resolution(np.ones(len(self.which), bool), adaptation.work, 0.0, budget)
         coarse = Slice(
             self.through, self.which, tuple(np.minimum(shape, 41 if len(shape) == 1 else 11).tolist())
         )
-        return coarse, _finite(adaptation.loss(coarse.units, frozen=True)).reshape(coarse.shape)
+        return coarse, _finite(adaptation.loss(coarse.scaled_points, frozen=True)).reshape(coarse.shape)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

@@ -9,8 +9,7 @@ from jaxtyping import Bool, Float
 
 from greyscape.analysis.chart import Chart
 from greyscape.analysis.surface import Surface
-from greyscape.analysis.valleys import APART, Minimum, explore, gap
-from greyscape.fitting.marquardt import Marquardt
+from greyscape.analysis.valleys import APART, Minimum, explore
 from greyscape.model.runtime import spread_points
 
 CHEAP = 2e4
@@ -27,28 +26,30 @@ Height = Callable[[np.ndarray, np.ndarray], np.ndarray]
 def _starts(chart: Chart, value: Height, count: int) -> np.ndarray:
     """The chart's origin, the best of many spread points, and some of those whatever their value."""
     size = chart.directions.shape[1]
-    x = (spread_points(16 * count, len(chart.unit), 0.31) - chart.unit) @ chart.directions
-    best = np.argsort(value(x, chart.adaptation.context.inside(chart.units(x))), kind="stable")[: count // 2]
+    x = (spread_points(16 * count, len(chart.scaled), 0.31) - chart.scaled) @ chart.directions
+    best = np.argsort(value(x, chart.adaptation.context.space.inside(chart.scaled_points(x))), kind="stable")[
+        : count // 2
+    ]
     return np.r_[np.zeros((1, size)), x[best], x[:count]]
 
 
 def _modelled(surface: Surface, chart: Chart) -> Height:
     model = chart.model(surface)
-    return lambda x, units: surface.value(model(x), units)
+    return lambda x, scaled_points: surface.value(model(x), scaled_points)
 
 
 def _refined(surface: Surface, origin: Chart, x: np.ndarray) -> Minimum | None:
     """Follow quadratic models of the means downhill, with a true refit at each step."""
-    problem, here = origin.adaptation.fitted.problem, 0 * x[None]
+    objective, here = origin.adaptation.fitted.objective, 0 * x[None]
 
     def loss(chart: Chart) -> float:
         solution = chart.solution
-        return Marquardt().loss(problem, problem.pack(solution), solution)[0] if chart.refits.any() else 0.0
+        return objective.scored(solution).loss if chart.refits.any() else 0.0
 
     def height(chart: Chart) -> float:
-        return float(surface.value(chart.means(surface.function, here), chart.unit[None])[0])
+        return float(surface.value(chart.means(surface.function, here), chart.scaled[None])[0])
 
-    chart, lowest, limit = origin, np.inf, loss(origin) + 10 + 0.002 * len(problem.residuals.place)
+    chart, lowest, limit = origin, np.inf, loss(origin) + 10 + 0.002 * len(objective.observations.place)
     model = None
     for _ in range(10):
         # The first step may go uphill, toward another minimum than the nearest.
@@ -65,16 +66,18 @@ def _refined(surface: Surface, origin: Chart, x: np.ndarray) -> Minimum | None:
     assert model
     loose = (explore(chart, model, here, 0.05) or nearby)[0][1].loose
     final = chart if chart.refits.any() else chart.moved(x)
-    return Minimum(final, height(final), loose, final.unit[None])
+    return Minimum(final, height(final), loose, final.scaled[None])
 
 
 def find_minima(surface: Surface, directions: Float[np.ndarray, "parameters d"]) -> list[Minimum]:
     """Lowest first. With no direction left open, the one "minimum" is the best fit."""
     adaptation, size, context = surface.adaptation, directions.shape[1], surface.adaptation.context
-    chart = Chart(adaptation, directions, adaptation.fitted.solution, context.inside(adaptation.centre))
+    chart = Chart(adaptation, directions, adaptation.fitted.solution, context.space.inside(adaptation.centre))
     if not size:
-        units = chart.unit[None]
-        return [Minimum(chart, float(surface(units)[0]), np.zeros(len(chart.unit), bool), units)]
+        scaled_points = chart.scaled[None]
+        return [
+            Minimum(chart, float(surface(scaled_points)[0]), np.zeros(len(chart.scaled), bool), scaled_points)
+        ]
 
     def search(height: Height) -> list[tuple[np.ndarray, Minimum]]:
         return explore(
@@ -83,13 +86,13 @@ def find_minima(surface: Surface, directions: Float[np.ndarray, "parameters d"])
 
     table = None if chart.refits.any() or surface.cost <= CHEAP else surface.table
     if table:
-        candidates = search(lambda _, units: surface.value(table(units), units))
+        candidates = search(lambda _, scaled_points: surface.value(table(scaled_points), scaled_points))
     elif not chart.refits.any() and surface.cost * size**2 <= AFFORDABLE:
-        return [minimum for _, minimum in search(lambda _, units: surface(units))]
+        return [minimum for _, minimum in search(lambda _, scaled_points: surface(scaled_points))]
     else:
         candidates = search(_modelled(surface, chart))
     # A model's valley is believed only at the level 0 that `corr` reaches. Anything else is checked.
-    floor = 1e-6 * abs(surface(chart.unit[None])[0])
+    floor = 1e-6 * abs(surface(chart.scaled[None])[0])
     valleys = [
         rough
         for _, rough in candidates
@@ -100,7 +103,9 @@ def find_minima(surface: Surface, directions: Float[np.ndarray, "parameters d"])
         starts = [x for x in starts if np.abs(x).max() < 0.99 * REACH] or [np.zeros(size)] * (not valleys)
     minima: list[Minimum] = []
     for minimum in (*valleys[:2], *(_refined(surface, chart, x) for x in starts[:4])):
-        if minimum and all(gap(context, minimum.chart.unit, m.chart.unit).max() > 5 * APART for m in minima):
+        if minimum and all(
+            context.space.gap(minimum.chart.scaled, m.chart.scaled).max() > 5 * APART for m in minima
+        ):
             minima.append(minimum)
     return sorted(minima, key=lambda minimum: minimum.value)
 
@@ -110,7 +115,7 @@ def undecided(surface: Surface, minima: list[Minimum]) -> Bool[np.ndarray, " par
     context, best = surface.adaptation.context, minima[0]
     loose = best.loose.copy()
     for other in minima[1:]:
-        ridge = surface((best.chart.unit + other.chart.unit)[None] / 2)[0] - best.value
+        ridge = surface((best.chart.scaled + other.chart.scaled)[None] / 2)[0] - best.value
         if other.value - best.value <= 1e-3 * abs(ridge):
-            loose |= other.loose | (gap(context, other.chart.unit, best.chart.unit) > APART)
+            loose |= other.loose | (context.space.gap(other.chart.scaled, best.chart.scaled) > APART)
     return loose

@@ -7,20 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from greyscape.analysis.noise import Noise
-from greyscape.data.pieces import Pieces
-from greyscape.fitting import building, shooting
-from greyscape.fitting.adaptation import Curvature
+from greyscape.data.segments import Segments
+from greyscape.fitting import shooting
 from greyscape.fitting.evidence import Spectrum
 from greyscape.fitting.fit import Fit
-from greyscape.fitting.problem import Fitted, Problem
-from greyscape.model import parts
+from greyscape.fitting.objective import Fitted, Objective
+from greyscape.fitting.posterior import Curvature, Posterior
+from greyscape.fitting.unknowns import HEADS, PARAMETERS, STARTS
+from greyscape.model import structure
 from greyscape.model.absorption import suspects
-from greyscape.model.networks import Network, width
-from greyscape.model.parts import Model
+from greyscape.model.corrections import Correction
+from greyscape.model.structure import Model
 
 DRAWS = 199
-TESTED_RESIDUALS = 25_000
+"""Of noise, so that p-values are multiples of 0.005."""
+SIMULATED_FRAMES = 16
+"""Errors of the first frames that are simulated. The draws are mixtures of them."""
 
 
 class Test(NamedTuple):
@@ -29,68 +31,79 @@ class Test(NamedTuple):
     """The root mean square of what the nets explain, as a share of the data's spread."""
 
 
-def apart(pieces: Pieces) -> Pieces:
+def apart(segments: Segments) -> Segments:
     """Windows that share no more than their ends, so that no measurement is counted twice."""
-    if np.all(pieces.first[1:] >= pieces.stop[:-1] - 1):
-        return pieces
+    if np.all(segments.first[1:] >= segments.stop[:-1] - 1):
+        return segments
     kept, free = [], 0
-    for index, (first, stop) in enumerate(zip(pieces.first.tolist(), pieces.stop.tolist(), strict=True)):
+    for index, (first, stop) in enumerate(zip(segments.first.tolist(), segments.stop.tolist(), strict=True)):
         if first >= free:
             kept.append(index)
             free = stop - 1
-    return pieces.select(np.array(kept))
+    return segments.select(np.array(kept))
 
 
-def smaller(problem: Problem, residuals: int) -> Problem:
-    pieces = shooting.within(problem.context, apart(problem.pieces), residuals, np.random.default_rng(0))
-    return problem if pieces is problem.pieces else problem.on(pieces)
+def smaller(objective: Objective, residuals: int) -> Objective:
+    segments = shooting.within(
+        objective.context, apart(objective.segments), residuals, np.random.default_rng(0)
+    )
+    return objective if segments is objective.segments else objective.on(segments)
 
 
-def _test(base: Fitted, model: Model, network: Network) -> Test:
-    """The gain in evidence from the heads that `network` adds to `base`, against that on mere noise.
+def _start_errors(fitted: Fitted, rng: np.random.Generator) -> np.ndarray | float:
+    """What the noise that is left in the first frames of fields does to the residuals, for each draw."""
+    objective, solution = fitted
+    context, observations = objective.context, objective.observations
+    if not context.data.grid:
+        return 0.0
+    sizes = np.array([context.frame_noise.get(state, 0.0) for state in range(len(context.system.initial))])
+    shape = (len(objective.layout.rows), *context.data.grid, len(sizes))
+    errors = (np.moveaxis(rng.normal(size=shape) * sizes, -1, 1) for _ in range(SIMULATED_FRAMES))
+    effects = np.array([observations.residuals(objective.means(solution, error)) for error in errors])
+    effects = np.nan_to_num(effects - objective.residuals(solution)) / solution.noise[observations.name]
+    return effects.T @ rng.normal(size=(SIMULATED_FRAMES, DRAWS)) / np.sqrt(SIMULATED_FRAMES)
+
+
+def _test(base: Fitted, model: Model, correction: Correction) -> Test:
+    """The gain in evidence from the heads that `correction` adds to `base`, against that on mere noise.
 
     The noise is drawn in two ways, by flipping the residuals' signs and as AR(1), and the larger p counts.
     """
-    problem = smaller(base.problem, TESTED_RESIDUALS)
-    noise = Noise(Curvature(Fitted(problem, base.solution)))
-    wider, solution = replace(problem, model=model), replace(base.solution, network=network)
-    unknowns = wider.pack(solution)
-    effects = wider.linearise(
-        unknowns, solution, np.arange(len(unknowns)) >= len(noise.curvature.unknowns)
-    ).dense
-    linear, rng = noise.curvature.linear, np.random.default_rng(0)
-    residual = linear.residual[:, None]
-    if not base.solution.network:
-        residual = noise.unexplained(residual)
-    spectrum = Spectrum.of(
-        noise.unexplained(effects), len(residual) - linear.unknowns * (not base.solution.network)
-    )
+    objective = smaller(base.objective, base.objective.context.plan.tested_sample)
+    posterior = Posterior(Curvature(fitted := Fitted(objective, base.solution)))
+    wider, solution = replace(objective, model=model), replace(base.solution, correction=correction)
+    known = np.arange(len(correction.weights)) < posterior.curvature.unknowns.index(HEADS).size
+    free = wider.unknowns(solution).free({PARAMETERS: True, STARTS: True, HEADS: known})
+    linear, rng = posterior.curvature.linear, np.random.default_rng(0)
+    residual, freedom = linear.residual[:, None], len(linear.residual)
+    if not known.any():
+        residual, freedom = posterior.unexplained(residual), freedom - linear.unknowns
+    spectrum = Spectrum.of(posterior.unexplained(wider.linearise(solution, free).dense), freedom)
     (gain,), _, (left,) = spectrum.best(residual)
-    draws = (residual * rng.choice([-1.0, 1.0], size=(len(residual), DRAWS)), noise.draw(DRAWS, rng))
-    beaten = max(np.sum(spectrum.best(noise.unexplained(draw))[0] >= gain - 1e-9) for draw in draws)
-    share = np.sqrt(np.mean((solution.noise / problem.context.scale) ** 2))
-    return Test(
-        (1 + beaten) / (1 + DRAWS), float(share * np.sqrt(max(np.sum(residual**2) - left, 0) / len(residual)))
+    draws = (
+        residual * rng.choice([-1.0, 1.0], size=(len(residual), DRAWS)),
+        posterior.noise.draw(DRAWS, rng),
     )
-
-
-def _new_network(fit: Fit, model: Model) -> Network:
-    return building.make_network(fit.context, model, building.observed_trace(fit.parts["theory"]), fit.scales)
+    starts = _start_errors(fitted, rng)
+    beaten = max(
+        np.sum(spectrum.best(posterior.unexplained(draw + starts))[0] >= gain - 1e-9) for draw in draws
+    )
+    share = np.sqrt(np.mean((solution.noise / objective.context.scale) ** 2))
+    size = share * np.sqrt(max(np.sum(residual**2) - left, 0) / len(residual))
+    return Test((1 + beaten) / (1 + DRAWS), float(size))
 
 
 def anything_missing(fit: Fit) -> Test:
-    model = parts.hybrid(fit.context.system)
-    return _test(fit.parts["theory"], model, _new_network(fit, model))
+    model = structure.hybrid(fit.context.system)
+    return _test(fit.theory, model, fit.baseline.correction(model))
 
 
 def beyond_the_nets(fit: Fit) -> Test:
     """The test of a restriction: on the hybrid's residuals, with bare nets."""
-    system, hybrid = fit.context.system, fit.parts["hybrid"]
-    carriers, old = suspects(hybrid.problem.model), hybrid.solution.network
-    new = _new_network(fit, parts.add_nets(parts.theory_alone(system), carriers))
-    assert old
-    model, bodies = parts.add_nets(hybrid.problem.model, carriers), new["bodies"] | old["bodies"]
+    assert fit.hybrid and fit.hybrid.solution.correction
+    carriers, old = suspects(fit.hybrid.objective.model), fit.hybrid.solution.correction
+    new = fit.baseline.correction(structure.add_nets(structure.theory_alone(fit.context.system), carriers))
+    model, bodies = structure.add_nets(fit.hybrid.objective.model, carriers), new.bodies | old.bodies
     # A new net shares the body of an old one that sees the same.
-    heads = [np.zeros(width(model, "features", bodies[str(k)])) for k in model.bodies[len(old["heads"]) :]]
-    scales = np.r_[old["scales"], new["scales"]]
-    return _test(hybrid, model, {"bodies": bodies, "heads": old["heads"] + heads, "scales": scales})
+    heads = [np.zeros(bodies[k].width()) for k in model.bodies[len(old.heads) :]]
+    return _test(fit.hybrid, model, Correction(bodies, old.heads + heads, np.r_[old.scales, new.scales]))

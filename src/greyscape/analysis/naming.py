@@ -14,17 +14,18 @@ import numpy as np
 
 from greyscape.analysis.estimates import Estimate
 from greyscape.analysis.missing import smaller
-from greyscape.fitting import building
 from greyscape.fitting.context import Context
 from greyscape.fitting.evidence import head_effects
-from greyscape.fitting.marquardt import Marquardt
-from greyscape.fitting.problem import Solution
-from greyscape.model import parts
+from greyscape.fitting.objective import Solution
+from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.unknowns import HEADS
+from greyscape.model import structure
 from greyscape.model.absorption import visible
+from greyscape.model.corrections import Library
 from greyscape.model.runtime import in_parallel
+from greyscape.model.terms import in_batches, pointwise
 from greyscape.study.formulas import parse
 
-RESIDUALS = 8000
 MOST_TERMS, BEAM, MOST_RIVALS, CLOSE = 8, 12, 10, 6.0
 
 
@@ -85,79 +86,82 @@ def _formula(terms: list[tuple[float, str]]) -> str:
 
 def _evened(estimate: Estimate) -> Context:
     """The data weighted by their uneven noise. Else terms would be added to trace the noisiest rows."""
-    context, noise = estimate.fit.context, estimate.noise
+    context, posterior = estimate.fit.context, estimate.posterior
     if context.data.grid:
         return context
-    residuals, sd = noise.curvature.fitted.problem.residuals, context.data.sd.copy()
-    sd[residuals.row, residuals.name] *= noise.sizes
+    residuals, sd = posterior.curvature.fitted.objective.observations, context.data.sd.copy()
+    sd[residuals.row, residuals.name] *= posterior.noise.sizes
     return replace(context, data=replace(context.data, sd=sd))
 
 
 def name_terms(estimate: Estimate) -> dict[str, list[dict[str, Any]]]:
     """For each equation, the formulas that fit about as well as the best, best first."""
     fit, chart, context = estimate.fit, estimate.chart, estimate.fit.context
-    eq, hybrid = context.system.equations, chart.adaptation.fitted.problem
+    eq, hybrid = context.system.equations, chart.adaptation.fitted.objective
     trace = chart.adaptation.trace(chart.solution)
     extents = dict(zip(eq.states + eq.inputs, np.asarray(trace.extent).T, strict=True))
     terms = library({key: extents[key] for key in visible(hybrid.model)})
     targets = tuple(
         dict.fromkeys(eq.carriers + tuple(key for key in hybrid.model.corrected if key in eq.states))
     )
-    model = parts.add_nets(parts.theory_alone(context.system), targets, "terms", tuple(map(parse, terms)))
-    problem = smaller(hybrid, RESIDUALS)
-    plain = problem.layout
-    problem, few = (
-        replace(problem.on(problem.pieces, _evened(estimate)), model=model),
-        building.thinned(trace, 4000),
+    model = structure.add_nets(
+        structure.theory_alone(context.system), targets, "terms", tuple(map(parse, terms))
     )
-    moved = chart.adaptation.moves(chart.solution, chart.unit)
-    wanted = building.terms_at(hybrid.model, few, moved)[1]
-    network = building.make_network(context, model, few, fit.scales)
+    objective = smaller(hybrid, context.plan.named_sample)
+    plain = objective.layout
+    objective, few = (
+        replace(objective.on(objective.segments, _evened(estimate)), model=model),
+        trace.thinned(4000),
+    )
+    moved = chart.adaptation.moves(chart.solution, chart.scaled)
+    wanted = in_batches(hybrid.model, pointwise, few, moved[None], 1)[0, 1]
+    correction = fit.baseline.correction(model, lambda seen, _: Library.of(seen), few)
     start = replace(
-        chart.solution, unit=chart.solution.unit + moved[context.owner], network=network, prior=1e-2
+        chart.solution,
+        scaled=chart.solution.scaled + moved[context.space.owner],
+        correction=correction,
+        ridge=1e-2,
     )
-    start = building.imitate(problem, start, few._replace(unit=few.unit + moved), wanted, fit.scales)
+    start = fit.baseline.regressed(model, start, few._replace(scaled=few.scaled + moved), wanted)
     steps = 10 if chart.adaptation.steps else 4
-    full = Marquardt(steps, 0.1)(problem, start)
-    if not np.isfinite(full.loss):
+    full = Marquardt(steps, 0.1)(objective, start)
+    if not (np.isfinite(full.loss) and full.correction):
         return {}
-    base, effects = head_effects(problem, full)
-    heads, lengths = problem.pack(full)[problem.first_head :], np.linalg.norm(effects, axis=0) + 1e-300
+    (base, effects), unknowns = head_effects(objective, full), objective.unknowns(full)
+    heads, lengths = full.correction.weights, np.linalg.norm(effects, axis=0) + 1e-300
     left = base.unexplained(np.c_[effects / lengths, effects @ heads - base.residual])
-    rho = estimate.noise.rho
+    rho = estimate.posterior.noise.correlation
     count = max((len(left) - base.unknowns) * (1 - rho) / (1 + rho), 5.0)
-    floor = np.sum((1e-3 * context.scale / full.noise)[problem.residuals.name] ** 2)
+    floor = np.sum((1e-3 * context.scale / full.noise)[objective.observations.name] ** 2)
 
     def score(squares: float, size: int) -> float:
         return count * np.log(max(squares, 0) + floor) + size * (np.log(count) + 2 * np.log(len(heads)))
 
     def refit(chosen: tuple[int, ...]) -> tuple[float, tuple[int, ...], Solution]:
         index, free = list(chosen), np.isin(np.arange(len(heads)), chosen)
-        change = np.zeros(problem.first_head + len(heads))
-        change[problem.first_head :] = -heads
-        change[problem.first_head + np.array(index)] += (
-            np.linalg.lstsq(left[:, index], left[:, -1])[0] / lengths[index]
-        )
-        change -= base.inverse(0.0)(base.pull(base.residual + effects @ change[problem.first_head :]))
-        unknowns = np.clip(problem.pack(full) + change, *problem.bounds(len(change)))
-        solution = Marquardt(steps, 0.05, heads=free)(problem, problem.unpack(unknowns, full, prior=0.0))
-        misfit = problem.misfit(problem.pack(solution), solution.network) / full.noise[problem.residuals.name]
+        change = -heads
+        change[index] += np.linalg.lstsq(left[:, index], left[:, -1])[0] / lengths[index]
+        following = -base.inverse(0.0)(base.transposed(base.residual + effects @ change))
+        vector = (unknowns.vector + unknowns.whole({HEADS: change}) + following).clip(*unknowns.bounds)
+        start = objective.solution(replace(full, ridge=0.0), unknowns, vector)
+        solution = Marquardt(steps, 0.05, fixed={HEADS: ~free})(objective, start)
+        misfit = objective.residuals(solution) / full.noise[objective.observations.name]
         return float(np.nan_to_num(score(misfit @ misfit, len(chosen)), nan=np.inf)), chosen, solution
 
     rivals = sorted(in_parallel(refit, _search(left[:, :-1], left[:, -1], score)), key=lambda rival: rival[0])
-    theory = fit.parts["theory"]
-    worst, least = theory.problem.error(theory.solution), hybrid.error(chart.solution)
-    factors = np.outer(network["scales"], 1 / next(iter(network["bodies"].values()))["spread"]).ravel()
+    theory = fit.theory
+    worst, least = theory.error(), hybrid.error(chart.solution)
+    factors = np.outer(correction.scales, 1 / next(iter(correction.bodies.values())).spread).ravel()
     named: dict[str, dict[tuple[int, ...], dict[str, Any]]] = {}
     for points, chosen, solution in rivals:
         explained = float(
             np.clip(
-                (worst - replace(problem, layout=plain).error(solution)) / max(worst - least, 1e-300), 0, 1
+                (worst - replace(objective, layout=plain).error(solution)) / max(worst - least, 1e-300), 0, 1
             )
         )
         if not points <= rivals[0][0] + CLOSE or explained < 0.5:
             continue
-        values = problem.pack(solution)[problem.first_head :] * factors
+        values = unknowns.part(HEADS, objective.unknowns(solution).vector) * factors
         for place, key in enumerate(targets):
             if own := tuple(k for k in chosen if k // len(terms) == place):
                 entry = {
@@ -165,7 +169,11 @@ def name_terms(estimate: Estimate) -> dict[str, list[dict[str, Any]]]:
                     "score": points - rivals[0][0],
                     "explained": explained,
                     "parameters": dict(
-                        zip(eq.parameters, context.values(context.mean @ solution.unit), strict=True)
+                        zip(
+                            eq.parameters,
+                            context.space.values(context.space.mean @ solution.scaled),
+                            strict=True,
+                        )
                     ),
                 }
                 named.setdefault(key, {}).setdefault(own, entry)

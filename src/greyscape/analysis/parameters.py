@@ -1,136 +1,153 @@
-"""Each parameter's entry in the results: its estimate, its allowed range and its verdict."""
+"""What the results say of each parameter and derived value: estimate, allowed range and verdict."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from greyscape.analysis import quantities
-from greyscape.analysis.allowance import Allowance, tolerances
-from greyscape.analysis.diagnosis import Diagnosis
-from greyscape.analysis.estimates import is_structural
+from greyscape.analysis.allowance import allowance_factor, tolerances
+from greyscape.analysis.diagnosis import Diagnosis, Reading
 from greyscape.analysis.quantities import Range
-from greyscape.analysis.regularizers import entry_range
-from greyscape.analysis.theory_only import TheoryOnly
 from greyscape.analysis.verdicts import Evidence, judge
 from greyscape.analysis.windows import window_values
-from greyscape.fitting.context import Context
+from greyscape.fitting import thresholds
+from greyscape.fitting.space import Space
+
+AT_ONCE = 256
+"""Entries whose reach is found in one go."""
 
 
-@dataclass(frozen=True, eq=False)
-class Parameters:
-    """Arrays have one place for each entry."""
+def _at_bound(space: Space, found: Range) -> Bool[np.ndarray, " entries"]:
+    """Near an edge for its range, and also for its own size or for its interval.
 
-    diagnosis: Diagnosis
-    theory: TheoryOnly
+    `found` is in scaled values.
+    """
+    edge = np.round(found.estimate)
+    value, bound = (space.values(place, space.owner) for place in (found.estimate, edge))
+    touches = (
+        (np.abs(value - bound) <= thresholds.AT_BOUND * np.abs(bound)) | (found.low <= 0) | (found.high >= 1)
+    )
+    near = np.abs(found.estimate - edge)
+    return ~space.periodic[space.owner] & (near <= thresholds.AT_BOUND_OF_RANGE) & (touches | (near == 0))
 
-    @property
-    def context(self) -> Context:
-        return self.diagnosis.fit.context
 
-    @cached_property
-    def found(self) -> Range:
-        return entry_range(self.diagnosis.estimate)
+def parameters(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
+    fit, theory, reading, centred = (
+        diagnosis.fit,
+        diagnosis.theory,
+        diagnosis.reading,
+        diagnosis.centre_reading,
+    )
+    space, factor, axes = fit.context.space, allowance_factor(fit.context), np.eye(len(reading.scaled))
+    point, found = space.values(reading.scaled, space.owner), diagnosis.found.natural(space)
+    centre = Range(
+        *(np.where(np.isnan(end), diagnosis.centre.estimate, end) for end in diagnosis.centre)
+    ).natural(space)
+    reach = np.concatenate([diagnosis.reach(axes[:, k : k + AT_ONCE]) for k in range(0, len(axes), AT_ONCE)])
+    step = reach * space.slopes(centred.scaled)
+    # Another fit is as unsure as this one.
+    others, margin = (
+        space.values(diagnosis.alternatives, space.owner),
+        np.nan_to_num(found.high - found.low) / 2,
+    )
 
-    @cached_property
-    def _point(self) -> Float[np.ndarray, " entries"]:
-        """The estimate; in a valley, one of its points."""
-        return self.context.values(self.diagnosis.estimate.unit, self.context.owner)
+    def allowed(factor: float, others: np.ndarray) -> Range:
+        low = np.fmin.reduce([centre.low - factor * step, found.low, *(others - margin)])
+        high = np.fmax.reduce([centre.high + factor * step, found.high, *(others + margin)])
+        return Range(found.estimate, *np.where(centred.undecided, space.ranges, [low, high]))
 
-    @cached_property
-    def _centre(self) -> Range:
-        """`allowed` at an allowance of 1: the smallest correction, with its noise."""
-        centred = self.diagnosis.allowance.estimate
-        centre = self.found if centred is self.diagnosis.estimate else entry_range(centred)
-        return Range(*(np.where(np.isnan(end), centre.estimate, end) for end in centre))
+    def distance(ends: Range) -> Float[np.ndarray, " entries"]:
+        return np.maximum(point - ends.low, ends.high - point) + 0 * found.low
 
-    @cached_property
-    def _reach(self) -> Float[np.ndarray, " entries"]:
-        return self.diagnosis.allowance.reach()
-
-    @cached_property
-    def _step(self) -> Float[np.ndarray, " entries"]:
-        """How far `allowed` grows for each unit of √(k²−1), in the parameters' own units."""
-        return self._reach * self.context.slopes(self.diagnosis.allowance.estimate.unit)
-
-    def _allowed(self, factor: float) -> Range:
-        context, centre, found = self.context, self._centre, self.found
-        ends = [
-            np.fmin(centre.low - factor * self._step, found.low),
-            np.fmax(centre.high + factor * self._step, found.high),
-        ]
-        undecided = self.diagnosis.allowance.estimate.undecided[context.owner]
-        return Range(found.estimate, *np.where(undecided, quantities.entry_bounds(context), ends))
-
-    def _distance(self, factor: float) -> Float[np.ndarray, " entries"]:
-        """How far from the estimate `allowed` reaches; NaN with no estimate or no interval."""
-        allowed = self._allowed(factor)
-        return np.maximum(self._point - allowed.low, allowed.high - self._point) + 0 * self.found.low
-
-    @cached_property
-    def _decided_by(self) -> list[str]:
-        diagnosis, estimate = self.diagnosis, self.diagnosis.estimate
-        if diagnosis.fit.adapt == "none":
-            return ["penalty"] * len(self._point)
-        moves = np.abs(estimate.chart.tangents).max(axis=1, initial=0)[self.context.owner] > 0.02
-        reach = self._reach if diagnosis.allowance.estimate is estimate else Allowance(estimate).reach()
-        left_open = is_structural(estimate.formula) & (reach > 1e-6)
-        return np.where(moves, np.where(left_open, "norm", diagnosis.belief), "data").tolist()
-
-    def _verdicts(self, factor: float, tolerance: np.ndarray) -> list[tuple[str, str]]:
-        diagnosis, context, unit = self.diagnosis, self.context, self.diagnosis.estimate.unit
-        at_bound = (
-            ~context.periodic[context.owner]
-            & np.isfinite(self.found.estimate)
-            & (np.abs(unit - 0.5) > 0.5 - 1e-5)
-        )
-        alone = factor * self._step + np.nan_to_num(np.abs(self._centre.estimate - self._point))
-        return [
-            judge(
-                Evidence(
-                    failed=tuple(check for check, passed in diagnosis.fit.checks.items() if not passed),
-                    unidentifiable=self.theory.unidentifiable.get(k),
-                    at_bound=at_bound[k],
-                    detected=diagnosis.detected,
-                    allowance_alone=alone[k],
-                    reach=reach,
-                    tolerance=tolerance[k],
-                    rests_on=diagnosis.rests_on(self._decided_by[k]),
-                    advice=diagnosis.advice,
-                )
+    tolerance = tolerances(fit, diagnosis.trace(), reading.scaled)
+    alone = np.fmax.reduce(
+        [factor * step + np.nan_to_num(np.abs(centre.estimate - point)), *np.abs(others - point)]
+    )
+    alone = np.where(centred.undecided, np.inf, alone)
+    room = np.maximum(tolerance - distance(allowed(0.0, others[:0])), 0)
+    breakdown = np.hypot(1, room / np.where(reach > 1e-9, step, np.nan))
+    negligible, at_bound = np.abs(found.estimate) <= tolerance, _at_bound(space, diagnosis.found)
+    widest, unidentifiable, stderr = allowed(factor, others), diagnosis.unidentifiable(), theory.stderr()
+    shown, plain_fit, reaches = (
+        found.within(space),
+        theory.found.natural(space).within(space),
+        distance(widest),
+    )
+    entries, widest, decided_by = {}, widest.within(space), diagnosis.decided_by
+    for k, key in enumerate(space.names):
+        parameter = space.system.parameters[space.owner[k]]
+        verdict, next_step = judge(
+            Evidence(
+                failed=tuple(check for check, passed in fit.checks.items() if not passed),
+                unidentifiable=unidentifiable.get(k),
+                at_bound=at_bound[k],
+                detected=diagnosis.detected,
+                undescribed=diagnosis.undescribed,
+                allowance_alone=alone[k],
+                reach=reaches[k],
+                tolerance=tolerance[k],
+                negligible=negligible[k],
+                rests_on=diagnosis.rests_on(decided_by[k]),
+                advice=diagnosis.advice,
             )
-            for k, reach in enumerate(self._distance(factor))
-        ]
+        )
+        entries[key] = shown.entry(k) | {
+            "decided_by": decided_by[k],
+            "allowed": widest.pair(k),
+            "tolerance": tolerance[k],
+            "negligible": negligible[k],
+            "breakdown": breakdown[k],
+            "verdict": verdict,
+            "next_step": next_step,
+            "unit": parameter.unit,
+            "range": [parameter.low, parameter.high],
+            "theory_only": plain_fit.entry(k) | {"stderr": stderr[k]},
+            "by_regularizer": {},
+        }
+    for key, values in window_values(fit).items():
+        low, median, high = np.quantile(values, [0.05, 0.5, 0.95])
+        entries[key]["per_window"] = {"low": low, "median": median, "high": high}
+    return entries
 
-    def entries(self) -> dict[str, dict[str, Any]]:
-        context, theory, bounds = self.context, self.theory, quantities.entry_bounds(self.context)
-        factor, tolerance = self.diagnosis.allowance.factor, tolerances(self.diagnosis.estimate)
-        found, allowed = self.found.within(*bounds), self._allowed(factor).within(*bounds)
-        plain_fit = quantities.entries(context, theory.unit, theory.half).within(*bounds)
-        room = np.maximum(tolerance - self._distance(0.0), 0)
-        breakdown = np.hypot(1, room / np.where(self._reach > 1e-9, self._step, np.nan))
-        entries = {}
-        for k, (key, (verdict, next_step)) in enumerate(
-            zip(quantities.entry_names(context), self._verdicts(factor, tolerance), strict=True)
-        ):
-            parameter = context.system.parameters[context.owner[k]]
-            entries[key] = found.entry(k) | {
-                "decided_by": self._decided_by[k],
-                "allowed": allowed.pair(k),
-                "tolerance": tolerance[k],
-                "breakdown": breakdown[k],
-                "verdict": verdict,
-                "next_step": next_step,
-                "unit": parameter.unit,
-                "range": [parameter.low, parameter.high],
-                "theory_only": plain_fit.entry(k) | {"stderr": theory.stderr[k]},
-                "by_regularizer": {},
-            }
-        for key, values in window_values(self.diagnosis.fit).items():
-            low, median, high = np.quantile(values, [0.05, 0.5, 0.95])
-            entries[key]["per_window"] = {"low": low, "median": median, "high": high}
-        return entries
+
+def derived_values(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
+    context = diagnosis.fit.context
+    if not context.system.derived:
+        return {}
+
+    def ranged(reading: Reading, factor: float = 0.0) -> Range:
+        derived = quantities.derived(context, reading.scaled)
+        half = reading.half_widths(reading.posterior.curvature.by_entries(derived.slopes))
+        half += factor * diagnosis.reach(derived.slopes) if factor else 0
+        return Range(
+            *np.where(np.abs(derived.slopes.T) @ reading.undecided > 0, np.nan, derived.around(half))
+        )
+
+    reading = diagnosis.reading
+    found, plain_fit = ranged(reading), ranged(diagnosis.plain_reading)
+    centre = ranged(diagnosis.centre_reading, allowance_factor(context))
+    others = [
+        quantities.derived(context, np.where(np.isnan(other), reading.scaled, other)).values
+        for other in diagnosis.alternatives
+    ]
+    allowed = Range(
+        found.estimate,
+        np.minimum.reduce([found.low, centre.low, *others]),
+        np.maximum.reduce([found.high, centre.high, *others]),
+    )
+    return {
+        key: found.entry(k) | {"allowed": allowed.pair(k), "theory_only": plain_fit.entry(k)}
+        for k, key in enumerate(quantities.derived(context, reading.scaled).names)
+    }
+
+
+def initial_states(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
+    found, plain_fit = (
+        quantities.starts(own.posterior.curvature, own.half_widths)
+        for own in (diagnosis.reading, diagnosis.plain_reading)
+    )
+    unknown = {"estimate": None, "interval": None}
+    return {key: found.get(key, unknown) | {"theory_only": entry} for key, entry in plain_fit.items()}

@@ -8,15 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from greyscape.data.dataset import Dataset
-from greyscape.data.pieces import Pieces
+from greyscape.data.segments import Segments
 from greyscape.fitting import shooting
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.forecast import forecast, to_predict
-from greyscape.fitting.problem import Fitted, Solution
+from greyscape.fitting.objective import Fitted, Solution
 from greyscape.study.errors import StudyError, guess, listed, quoted
-
-_RESIDUALS = 100_000
 
 
 def names_a_part(fit: Fit, label: str) -> bool:
@@ -32,14 +30,14 @@ def unknown_part(fit: Fit, label: str) -> StudyError:
     )
 
 
-def _pieces(fit: Fit, label: str) -> Pieces:
+def _segments(fit: Fit, label: str) -> Segments:
     context = fit.context
     if label in context.data.labels:
         own = context.series == context.data.labels.index(label)
-        fitted = fit.adaptation.fitted.problem.pieces
-        pieces = fitted.select(own[fitted.first])
-        return pieces if len(pieces) else context.pieces(context.used & own)
-    windows, number = context.pieces(context.used), int(label.removeprefix("window:"))
+        fitted = fit.adaptation.fitted.objective.segments
+        segments = fitted.select(own[fitted.first])
+        return segments if len(segments) else context.segments(context.used & own)
+    windows, number = context.segments(context.used), int(label.removeprefix("window:"))
     if not context.spec.windows or not 1 <= number <= len(windows):
         have = f"those from 1 to {len(windows)}" if context.spec.windows else "none, as it has no [windows]"
         raise StudyError(f"on: there is no window {number}. The study has {have}.")
@@ -48,23 +46,25 @@ def _pieces(fit: Fit, label: str) -> Pieces:
 
 def on_part(fit: Fit, label: str) -> Adaptation:
     """On the series with this label, or on the study's N-th window for "window:N"."""
-    pieces = _pieces(fit, label)
-    if not len(pieces):
+    segments = _segments(fit, label)
+    if not len(segments):
         raise StudyError(f"on: the series {quoted(label)} has no measurements to draw a landscape of.")
-    pieces = shooting.within(fit.context, pieces, _RESIDUALS, np.random.default_rng(0))
-    problem = fit.adaptation.fitted.problem.on(pieces)
-    return replace(fit.adaptation, place=lambda solution: Fitted(problem, solution))
+    segments = shooting.within(
+        fit.context, segments, fit.context.plan.refitted_points, np.random.default_rng(0)
+    )
+    objective = fit.adaptation.fitted.objective.on(segments)
+    return replace(fit.adaptation, place=lambda solution: Fitted(objective, solution))
 
 
 def on_data(fit: Fit, data: Dataset) -> Adaptation:
     """On other rows. They need no measurements, but for those that the series start from."""
-    context, fitted = replace(fit.context, data=data), fit.adaptation.fitted.problem
-    pieces = to_predict(context, windows=bool(context.spec.windows))
+    context, fitted = replace(fit.context, data=data), fit.adaptation.fitted.objective
+    segments = to_predict(context, windows=bool(context.spec.windows))
     if not context.dynamic or context.spec.windows or context.data.grid:
-        pieces = shooting.within(context, pieces, _RESIDUALS, np.random.default_rng(0))
-    problem = fitted.on(replace(pieces, used=np.ones(len(data.time), bool)), context)
+        segments = shooting.within(context, segments, context.plan.refitted_points, np.random.default_rng(0))
+    objective = fitted.on(replace(segments, used=np.ones(len(data.time), bool)), context)
 
     def place(solution: Solution) -> Fitted:
-        return Fitted(problem, forecast(Fitted(fitted, solution), context, pieces).fitted.solution)
+        return Fitted(objective, forecast(Fitted(fitted, solution), context, segments).fitted.solution)
 
     return replace(fit.adaptation, place=place)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
@@ -15,7 +14,8 @@ from greyscape.analysis.refinement import Refined, refined
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.forecast import Forecast, rmse, to_predict
-from greyscape.fitting.problem import Fitted
+from greyscape.fitting.objective import Fitted
+from greyscape.model.caching import once
 from greyscape.study.errors import StudyError, counted, quoted
 
 MARGIN = 0.02
@@ -24,7 +24,7 @@ MARGIN = 0.02
 
 @dataclass(frozen=True, eq=False)
 class Predicted:
-    """Arrays have one entry for each row of `context.data`, and are NaN in a row that no piece covers."""
+    """Arrays have one entry for each row of `context.data`, and are NaN in a row that no segment covers."""
 
     fit: Fit
     using: str
@@ -32,34 +32,34 @@ class Predicted:
     at: Mapping[str, float] = field(default_factory=dict)
     warmup: int | None = None
 
-    @cached_property
+    @once
     def fitted(self) -> Fitted:
         return chosen(self.fit, self.using, self.at)
 
-    @cached_property
+    @once
     def run(self) -> Refined:
         """Whole series; or, as an encoder must see a window, windows laid end to end."""
-        windows = bool(self.context.spec.windows) and self.fitted.problem.model.latent > 0
-        pieces = to_predict(self.context, windows=windows, apart=True)
-        run = refined(self.fitted, self.context, pieces, self.warmup)
+        windows = bool(self.context.spec.windows) and self.fitted.objective.model.latent > 0
+        segments = to_predict(self.context, windows=windows, apart=True)
+        run = refined(self.fitted, self.context, segments, self.warmup)
         _check_warmup(run.forecast)
         return run
 
-    @cached_property
+    @once
     def values(self) -> Float[np.ndarray, "rows measured *grid"]:
         values = _by_row(self.run, self.run.trajectory.predicted)
         return np.where(np.isfinite(values), values, np.nan)
 
-    @cached_property
+    @once
     def states(self) -> Float[np.ndarray, "rows states *grid"]:
         return _by_row(self.run, self.run.trajectory.points.states)
 
-    @cached_property
+    @once
     def warm(self) -> Bool[np.ndarray, " rows"]:
         """The rows that the starts were estimated from."""
         return np.isin(np.arange(len(self.context.series)), self.run.forecast.warm.rows()[0])
 
-    @cached_property
+    @once
     def outside(self) -> Bool[np.ndarray, " rows"]:
         """Whether a state, an input, or `t` if a net sees it, is outside its range in the fit."""
         low, high = _extent(part(self.fit, self.using) if self.at else self.fitted)
@@ -70,7 +70,7 @@ class Predicted:
             outside |= _beyond(times, own.min(), own.max())
         return outside
 
-    @cached_property
+    @once
     def band(self) -> Float[np.ndarray, "2 rows measured"] | None:
         """Where a new measurement would lie, at the study's level.
 
@@ -79,17 +79,22 @@ class Predicted:
         """
         if self.context.data.grid or self.context.encodes or self.at or self.using == "network":
             return None
-        fitted, run, log = self.fitted, self.run, np.array(self.fitted.problem.model.log)
-        if self.using == "hybrid" and "trained" in self.fit.parts:
+        fitted, run, context = self.fitted, self.run, self.context
+        if self.using == "hybrid" and self.fit.trained and self.fit.hybrid:
             # Only a second-order fit has a curvature. How far the trained network is from it counts as error.
-            fitted = self.fit.parts["hybrid"]
-            run = refined(fitted, self.context, to_predict(self.context), self.warmup)
-        gap = _by_row(run, run.trajectory.comparable) - _by_row(self.run, self.run.trajectory.comparable)
-        half = (Band(fitted, run.forecast).half_widths() + np.abs(gap)) * np.array([-1, 1])[:, None, None]
-        band = np.where(log, self.values * np.exp(half), self.values + half)
+            fitted = self.fit.hybrid
+            run = refined(fitted, context, to_predict(context), self.warmup)
+        centre, own = (
+            self.fit.context.stabilised(_by_row(r, r.trajectory.predicted)) for r in (self.run, run)
+        )
+        half = (Band(fitted, run.forecast).half_widths() + np.abs(own - centre)) * np.array([-1, 1])[
+            :, None, None
+        ]
+        ends = zip(self.fit.context.likelihoods, np.moveaxis(centre + half, 2, 0), strict=True)
+        band = np.stack([likelihood.unstabilised(end) for likelihood, end in ends], axis=2)
         return np.where(np.isfinite(band) & (band[0] <= band[1]), band, np.nan)
 
-    @cached_property
+    @once
     def errors(self) -> tuple[np.ndarray, np.ndarray]:
         """Prediction less measurement, and which name each is of; by `[windows]`, if the study has them."""
         context = self.context
@@ -105,21 +110,21 @@ class Predicted:
 
 
 def _by_row(run: Refined, array: ArrayLike) -> np.ndarray:
-    return run.forecast.fitted.problem.layout.by_row(np.asarray(array))
+    return run.forecast.fitted.objective.layout.by_row(np.asarray(array))
 
 
 def _check_warmup(ahead: Forecast) -> None:
     """With fewer measurements than unknown starts, some start would be a guess."""
-    problem, warm = ahead.fitted.problem, ahead.warm
-    context, unknown = problem.context, (~problem.layout.given[:, : problem.count]).sum(axis=1)
+    objective, warm = ahead.fitted.objective, ahead.warm
+    context, unknown = objective.context, objective.layout.estimated.sum(axis=1)
     if not unknown.any():
         return
     total = np.r_[0, np.cumsum(np.isfinite(context.data.measured).sum(axis=1))]
-    for piece in np.flatnonzero((have := total[warm.stop] - total[warm.first]) < unknown)[:1]:
+    for segment in np.flatnonzero((have := total[warm.stop] - total[warm.first]) < unknown)[:1]:
         raise StudyError(
-            f"Series {quoted(context.data.labels[context.series[warm.first[piece]]])} has "
-            f"{counted(unknown[piece], 'unknown start')}, and its warm-up has only "
-            f"{counted(have[piece], 'measurement')} to estimate them from.\n"
+            f"Series {quoted(context.data.labels[context.series[warm.first[segment]]])} has "
+            f"{counted(unknown[segment], 'unknown start')}, and its warm-up has only "
+            f"{counted(have[segment], 'measurement')} to estimate them from.\n"
             "Give more of its first measurements, and set the warm-up to their number of rows."
         )
 
@@ -132,9 +137,9 @@ def _beyond(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> Bool[np.nd
 
 def _extent(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
     """The range of each state and input: as simulated, and as measured in rows that a sample left out."""
-    problem, solution = fitted
-    context = problem.context
-    low, high, _ = np.array(problem.trace(solution).extent)
+    objective, solution = fitted
+    context = objective.context
+    low, high, _ = np.array(objective.trace(solution).extent)
     columns = {state: context.data.measured[:, column] for state, column in context.state_columns.items()}
     first = len(context.system.initial)
     columns |= {first + k: context.data.inputs[:, k] for k in range(context.data.inputs.shape[1])}

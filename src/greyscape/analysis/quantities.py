@@ -6,16 +6,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
+from greyscape.data.segments import measured_rows
 from greyscape.fitting.context import Context
-from greyscape.fitting.problem import Fitted
+from greyscape.fitting.posterior import Curvature
+from greyscape.fitting.space import Space
+from greyscape.fitting.unknowns import PARAMETERS, STARTS
+from greyscape.model.runtime import spread_points
 from greyscape.study.expressions import evaluate, functions
 
 HalfWidths = Callable[[np.ndarray], np.ndarray]
 """From derivatives by the unknowns, of shape (unknowns, k), to the half-widths of k intervals."""
 
-_AT_ONCE = 256
+_AT_ONCE, _PROBES, _WIDEST = 256, 256, 1e12
 
 
 class Range(NamedTuple):
@@ -33,88 +37,87 @@ class Range(NamedTuple):
             else None
         )
 
-    def within(self, low: np.ndarray, high: np.ndarray) -> Range:
-        return Range(self.estimate, np.maximum(self.low, low), np.minimum(self.high, high))
+    def natural(self, space: Space) -> Range:
+        """From scaled entries to the parameters' own units."""
+        return Range(*(space.values(end, space.owner) for end in self))
+
+    def within(self, space: Space) -> Range:
+        return Range(
+            self.estimate, np.maximum(self.low, space.ranges[0]), np.minimum(self.high, space.ranges[1])
+        )
 
 
-def entry_names(context: Context) -> list[str]:
-    """A per-series parameter is listed as `ka[LABEL]`."""
-    return [
-        f"{parameter.name}[{label}]" if labels else parameter.name
-        for parameter, labels in zip(context.system.parameters, context.labels, strict=True)
-        for label in labels or [""]
-    ]
-
-
-def entry_bounds(context: Context) -> Float[np.ndarray, "2 entries"]:
-    ends = np.array(
-        [[p.low, p.high] if not p.periodic else [-np.inf, np.inf] for p in context.system.parameters]
-    )
-    return ends[context.owner].T
-
-
-def axis_widths(half_widths: HalfWidths, size: int, index: np.ndarray) -> np.ndarray:
-    """Half-widths of some of the `size` unknowns themselves."""
+def _each(function: HalfWidths, size: int, index: np.ndarray) -> np.ndarray:
+    """`function` of some of the `size` unknowns themselves."""
     parts = [index[begin : begin + _AT_ONCE] for begin in range(0, len(index), _AT_ONCE)]
     return np.concatenate(
-        [[], *(half_widths((np.arange(size)[:, None] == part).astype(float)) for part in parts)]
+        [[], *(function((np.arange(size)[:, None] == part).astype(float)) for part in parts)]
     )
 
 
-def entries(context: Context, unit: np.ndarray, half: np.ndarray) -> Range:
-    """The interval is symmetric in the range's own scale, so that of a log parameter stays positive."""
-    half = np.minimum(half, np.where(context.periodic[context.owner], 0.5, 2.0))
-    return Range(*(context.values(place, context.owner) for place in (unit, unit - half, unit + half)))
+def each_entry(function: HalfWidths, curvature: Curvature) -> Float[np.ndarray, " entries"]:
+    return _each(function, curvature.unknowns.size, curvature.unknowns.index(PARAMETERS))
 
 
-def starts(fitted: Fitted, half_widths: HalfWidths) -> dict[str, dict[str, Any]]:
+def starts(curvature: Curvature, half_widths: HalfWidths) -> dict[str, dict[str, Any]]:
     """The estimated starts of the series."""
-    problem, solution = fitted
-    context, first, unknowns = problem.context, problem.pieces.first, problem.pack(solution)
-    opening = first == context.data.offsets[context.series[first]]
-    piece, state = np.nonzero(~problem.layout.given[:, : problem.count] & opening[:, None])
-    index = len(solution.unit) + piece * problem.count + state
-    half = axis_widths(half_widths, len(unknowns), index)
-    found, labels = (
-        Range(unknowns[index], unknowns[index] - half, unknowns[index] + half),
-        context.data.labels,
-    )
+    objective, unknowns = curvature.fitted.objective, curvature.unknowns
+    context, first, labels = objective.context, objective.segments.first, objective.context.data.labels
+    earlier = np.r_[0, np.cumsum(measured_rows(context.data))]
+    opening = earlier[first] == earlier[context.data.offsets[context.series[first]]]
+    segment, state = np.nonzero(objective.layout.estimated & opening[:, None])
+    index = unknowns.index(STARTS)[segment, state]
+    values, half = unknowns.vector[index], _each(half_widths, unknowns.size, index)
+    found = Range(values, values - half, values + half)
     return {
-        problem.model.equations.states[s]
+        objective.model.equations.states[s]
         + (f"[{labels[context.series[first[p]]]}]" if labels[1:] else ""): found.entry(k)
-        for k, (p, s) in enumerate(zip(piece, state, strict=True))
+        for k, (p, s) in enumerate(zip(segment, state, strict=True))
     }
 
 
-def derived(context: Context, unit: np.ndarray, size: int) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Names, values and derivatives by the unknowns. One that uses a parameter with `per` has groups too."""
+class Derived(NamedTuple):
+    names: list[str]
+    values: Float[np.ndarray, " k"]
+    slopes: Float[np.ndarray, "entries k"]
+    signed: Bool[np.ndarray, " k"]
+    """Whether it has the same sign all over the parameters' ranges."""
+
+    def around(self, half: Float[np.ndarray, " k"]) -> Range:
+        """Even in the logarithm of a value that cannot change its sign."""
+        logs = np.minimum(half / np.abs(self.values), np.log(_WIDEST)) * np.sign(self.values)
+        ends = (
+            np.where(self.signed, self.values * np.exp(side * logs), self.values + side * half)
+            for side in (-1, 1)
+        )
+        return Range(self.values, *ends)
+
+
+def derived(context: Context, scaled: np.ndarray) -> Derived:
+    """One that uses a parameter with `per` has groups too."""
     system, table = context.system, functions(np)
     definitions = [(key, formula) for key, formula in system.equations.definitions if key in system.derived]
-    rows = (
-        np.unique(
-            context.entries(context.data.offsets[:-1] if context.dynamic else np.arange(len(context.series))),
-            axis=0,
-        )
-        if definitions
-        else np.zeros((0, len(context.labels)), int)
-    )
+    firsts = context.data.offsets[:-1] if context.dynamic else np.arange(len(context.series))
+    rows = np.unique(context.space.entries(firsts), axis=0)
 
-    def values(units: np.ndarray) -> np.ndarray:
-        known = context.known(units)
+    def values(scaled_points: np.ndarray) -> np.ndarray:
+        known = context.space.known(scaled_points)
         for key, formula in definitions:
-            known[key] = evaluate(formula, known, table) + 0 * units[..., 0]
-        return np.array([known[key] for key, _ in definitions]).reshape(len(definitions), *units.shape[:-1])
+            known[key] = evaluate(formula, known, table) + 0 * scaled_points[..., 0]
+        return np.array([known[key] for key, _ in definitions]).reshape(
+            len(definitions), *scaled_points.shape[:-1]
+        )
 
-    step = 1e-6 * np.eye(len(context.labels))[:, None]
-    centre, slopes = values(unit[rows]), (values(unit[rows] + step) - values(unit[rows] - step)) / 2e-6
-    labels = [label for labels in context.labels for label in labels or [""]]
-    found: dict[str, tuple[float, np.ndarray]] = {}
-    for (key, _), value, slope in zip(definitions, centre, slopes, strict=True):
-        used = np.flatnonzero(np.abs(slope).sum(axis=1) != 0)
+    step = 1e-6 * np.eye(context.space.count)[:, None]
+    centre, slopes = values(scaled[rows]), (values(scaled[rows] + step) - values(scaled[rows] - step)) / 2e-6
+    labels = [label for labels in context.space.labels for label in labels or [""]]
+    probed = np.sign(values(np.r_[spread_points(_PROBES, context.space.count), scaled[rows]]))
+    found: dict[str, tuple[Any, ...]] = {}
+    for (key, _), value, slope, signs in zip(definitions, centre, slopes, probed, strict=True):
+        used, signed = np.flatnonzero(np.abs(slope).sum(axis=1) != 0), abs(np.nanmean(signs)) == 1
         for row, own in enumerate(rows):
             label = ", ".join(dict.fromkeys(labels[entry] for entry in own[used] if labels[entry]))
-            found.setdefault(
-                f"{key}[{label}]" if label else key, (value[row], np.bincount(own, slope[:, row], size))
-            )
-    gradients = np.array([gradient for _, gradient in found.values()]).reshape(-1, size).T
-    return list(found), np.array([value for value, _ in found.values()]), np.nan_to_num(gradients)
+            gradient = np.nan_to_num(np.bincount(own, slope[:, row], len(scaled)))
+            found.setdefault(f"{key}[{label}]" if label else key, (value[row], gradient, signed))
+    numbers, gradients, signs = map(np.array, zip(*found.values(), strict=True))
+    return Derived(list(found), numbers, gradients.T, signs)

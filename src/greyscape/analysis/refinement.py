@@ -8,16 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
-from greyscape.data.pieces import Pieces, sample
+from greyscape.data.segments import Segments, sample
 from greyscape.fitting.context import Context
 from greyscape.fitting.forecast import Forecast, forecast
-from greyscape.fitting.problem import Fitted, Problem, Solver
+from greyscape.fitting.objective import Fitted
+from greyscape.model.predictors import Simulation
 from greyscape.model.simulation import Trajectory
 
 SHARE, DIGITS = 0.02, 1e-5
 """A finer solver may move a prediction by this share of the noise, and this share of its own size."""
-CHECKED = 100_000
-"""Of larger data, the solver is chosen on a sample of this many numbers."""
 
 
 class Refined(NamedTuple):
@@ -27,10 +26,10 @@ class Refined(NamedTuple):
     """The rows that the finest solver still moved."""
 
 
-def _finer(problem: Problem) -> list[Solver]:
+def _finer(fitted: Fitted) -> list[Simulation]:
     """None for a network trained on minibatches, which has learned its solver's steps with the dynamics."""
-    solver, context = problem.solver, problem.context
-    if not context.dynamic or {"deep", "module"} & set(problem.model.kinds):
+    solver, context = fitted.objective.predictor, fitted.objective.context
+    if not context.dynamic or (fitted.solution.correction and fitted.solution.correction.trains):
         return []
     halvings = [solver._replace(level=solver.level + more) for more in range(1, 5)]
     if solver.method != "rk4" or context.data.grid:
@@ -38,36 +37,41 @@ def _finer(problem: Problem) -> list[Solver]:
     return [*halvings, *(solver._replace(method="stiff", level=level) for level in (3, 4))]
 
 
-def refined(fitted: Fitted, context: Context, pieces: Pieces, warmup: int | None) -> Refined:
+def refined(fitted: Fitted, context: Context, segments: Segments, warmup: int | None) -> Refined:
     """The forecast with the first solver that the next finer one agrees with."""
-    own, unsettled = fitted.problem.context, np.zeros(len(context.series), bool)
-    few = sample(pieces, CHECKED // context.width, np.random.default_rng(0))
-    if len(few) < len(pieces):
-        solver = refined(fitted, context, few, warmup).forecast.fitted.problem.solver
-        ahead = forecast(
-            Fitted(replace(fitted.problem, solver=solver), fitted.solution), context, pieces, warmup
+    own, unsettled = fitted.objective.context, np.zeros(len(context.series), bool)
+    few = sample(segments, own.plan.checked_sample // context.width, np.random.default_rng(0))
+    if len(few) < len(segments):
+        checked = refined(fitted, context, few, warmup)
+        solver = checked.forecast.fitted.objective.predictor
+        # What the finest solver still moved in a sample is a doubt on all the rest.
+        unsettled = (
+            ~np.isin(np.arange(len(unsettled)), few.rows()[0]) & checked.unsettled.any() | checked.unsettled
         )
-        return Refined(ahead, ahead.fitted.problem.simulate(ahead.fitted.solution), unsettled)
+        ahead = forecast(
+            Fitted(replace(fitted.objective, predictor=solver), fitted.solution), context, segments, warmup
+        )
+        return Refined(ahead, ahead.fitted.objective.simulate(ahead.fitted.solution), unsettled)
     # A net has taken up the solver's small errors along with the missing term.
-    share, digits = (0.5, 1e-3) if fitted.problem.model.active else (SHARE, DIGITS)
+    share, digits = (0.5, 1e-3) if fitted.objective.model.active else (SHARE, DIGITS)
     noise = np.median(own.data.sd[own.used], axis=0) * np.maximum(
         share * fitted.solution.noise, digits * own.scale
     )
     noise = noise.reshape(-1, *[1] * len(context.data.grid))
 
-    def attempt(solver: Solver) -> tuple[Forecast, Trajectory]:
+    def attempt(solver: Simulation) -> tuple[Forecast, Trajectory]:
         ahead = forecast(
-            Fitted(replace(fitted.problem, solver=solver), fitted.solution), context, pieces, warmup
+            Fitted(replace(fitted.objective, predictor=solver), fitted.solution), context, segments, warmup
         )
-        return ahead, ahead.fitted.problem.simulate(ahead.fitted.solution)
+        return ahead, ahead.fitted.objective.simulate(ahead.fitted.solution)
 
-    ahead, trajectory = attempt(fitted.problem.solver)
-    for solver in _finer(fitted.problem):
-        problem, solution = ahead.fitted
-        finer = replace(problem, solver=solver).simulate(solution).comparable
-        close = np.abs(finer - trajectory.comparable) <= noise + DIGITS * np.abs(finer)
-        moved = ~close.reshape(*close.shape[:2], -1).all(axis=2) & (problem.layout.piece >= 0)
-        unsettled = np.isin(np.arange(len(unsettled)), problem.layout.rows[moved])
+    ahead, trajectory = attempt(fitted.objective.predictor)
+    for solver in _finer(fitted):
+        objective, solution = ahead.fitted
+        finer = own.stabilised(replace(objective, predictor=solver).simulate(solution).predicted, 2)
+        close = np.abs(finer - own.stabilised(trajectory.predicted, 2)) <= noise + DIGITS * np.abs(finer)
+        moved = ~close.reshape(*close.shape[:2], -1).all(axis=2) & (objective.layout.segment >= 0)
+        unsettled = np.isin(np.arange(len(unsettled)), objective.layout.rows[moved])
         if not moved.any():
             break
         ahead, trajectory = attempt(solver)

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from greyscape.analysis import quantities
 from greyscape.analysis.estimates import Estimate, minima_of, surface_of
-from greyscape.analysis.quantities import Range
 from greyscape.analysis.valleys import Minimum
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit
@@ -27,39 +25,27 @@ def plain(value: Any) -> Any:
 
 
 def describe_minima(context: Context, minima: list[Minimum]) -> list[dict[str, Any]]:
-    def named(unit: np.ndarray) -> dict[str, float]:
-        return dict(zip(context.system.equations.parameters, context.values(unit), strict=True))
+    def named(scaled: np.ndarray) -> dict[str, float]:
+        return dict(zip(context.system.equations.parameters, context.space.values(scaled), strict=True))
 
     return plain(
         [
-            {"at": named(m.chart.unit), "value": m.value, "isolated": not m.loose.any()}
-            | ({"valley": [named(unit) for unit in m.valley]} if m.loose.any() else {})
+            {"at": named(m.chart.scaled), "value": m.value, "isolated": not m.loose.any()}
+            | ({"valley": [named(scaled) for scaled in m.valley]} if m.loose.any() else {})
             for m in minima
         ]
     )
 
 
-def entry_range(estimate: Estimate) -> Range:
-    """The entries' estimates and intervals; NaN where the regularizer does not decide."""
-    context, count = estimate.fit.context, len(estimate.unit)
-    undecided = estimate.undecided[context.owner]
-    half = np.full(count, np.nan)
-    if "hybrid" in estimate.fit.parts and not undecided.all():
-        half = quantities.axis_widths(
-            estimate.half_widths, len(estimate.chart.curvature.unknowns), np.arange(count)
-        )
-    return quantities.entries(context, np.where(undecided, np.nan, estimate.unit), half)
-
-
 def regularizer_findings(
-    fit: Fit, text: str, formula: Expr, found: Range | None = None
+    fit: Fit, text: str, formula: Expr, estimate: Estimate | None = None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its entry under `regularizers`, and each parameter's under `by_regularizer`."""
-    context = fit.context
-    found = (found or entry_range(Estimate(fit, formula))).within(*quantities.entry_bounds(context))
-    minima = describe_minima(context, minima_of(surface_of(fit, formula), fit.directions))
+    space = fit.context.space
+    found = (estimate or Estimate(fit, formula)).found.natural(space).within(space)
+    minima = describe_minima(fit.context, minima_of(surface_of(fit, formula), fit.directions))
     return {"formula": text, "minima": minima}, plain(
-        {key: found.entry(k) for k, key in enumerate(quantities.entry_names(context))}
+        {key: found.entry(k) for k, key in enumerate(space.names)}
     )
 
 
@@ -70,7 +56,7 @@ def edge_warnings(fit: Fit, formula: Expr) -> list[str]:
         extent = np.asarray(adaptation.trace(adaptation.fitted.solution).extent)
         for key, arg in zip(node.value, node.args, strict=True):
             low, high, _ = extent[:, (eq.states + eq.inputs).index(key)]
-            value = evaluate(arg, fit.context.known(adaptation.centre), functions(np))
+            value = evaluate(arg, fit.context.space.known(adaptation.centre), functions(np))
             if min(value - low, high - value) < 0.05 * (high - low):
                 warnings.append(
                     f"norm_where looks at {key} = {value:.4g}, at or past the edge of the data "

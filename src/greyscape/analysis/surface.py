@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ from jaxtyping import Array, Float
 
 from greyscape.analysis.approximations import Chebyshev, Quadratic
 from greyscape.fitting.adaptation import Adaptation
+from greyscape.model.caching import once
 from greyscape.model.runtime import spread_points
 from greyscape.model.terms import Moments, Terms
 from greyscape.study.expressions import Expr, functions
@@ -21,9 +21,12 @@ from greyscape.study.expressions import Expr, functions
 _NUMPY = functions(np)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mean:
-    """The user's own function of the terms, averaged."""
+    """The user's own function of the terms, averaged.
+
+    Each is compiled anew, as what it closes over may change.
+    """
 
     function: Callable[[Terms], Any]
 
@@ -41,61 +44,67 @@ class Surface:
     shared: Moments | None = None
     """Moments that include this regularizer's, so that several regularizers need one program."""
 
-    @cached_property
+    @once
     def function(self) -> Any:
         if not isinstance(self.regularizer, Expr):
             return Mean(self.regularizer)
         own = Moments.of(self.regularizer)
         return self.shared if self.shared and set(own.beliefs) <= set(self.shared.beliefs) else own
 
-    def value(self, means: np.ndarray, units: np.ndarray) -> np.ndarray:
+    @property
+    def key(self) -> Any:
+        """Equal for surfaces of one adaptation that have the same values."""
+        return self.regularizer if isinstance(self.regularizer, Expr) else self.function
+
+    def value(self, means: np.ndarray, scaled_points: np.ndarray) -> np.ndarray:
         if not isinstance(self.regularizer, Expr):
             return means
-        known = self.adaptation.context.known(units) if self._has_parameters else {}
+        known = self.adaptation.context.space.known(scaled_points) if self._has_parameters else {}
         return self.function.regularizer(self.regularizer, means, self.weights, known, _NUMPY)
 
-    @cached_property
+    @once
     def _has_parameters(self) -> bool:
         eq = self.adaptation.model.equations
         return isinstance(self.regularizer, Expr) and not self.regularizer.names().isdisjoint(
             eq.parameters + eq.constants
         )
 
-    def __call__(self, units: Float[np.ndarray, "rows parameters"]) -> Float[np.ndarray, " rows"]:
-        return self.value(self.means(units), units)
+    def __call__(self, scaled_points: Float[np.ndarray, "rows parameters"]) -> Float[np.ndarray, " rows"]:
+        return self.value(self.means(scaled_points), scaled_points)
 
-    def means(self, units: Float[np.ndarray, "rows parameters"]) -> np.ndarray:
+    def means(self, scaled_points: Float[np.ndarray, "rows parameters"]) -> np.ndarray:
         adaptation = self.adaptation
-        if self.closed_form and not (units != adaptation.centre)[:, ~adaptation.shifted].any():
-            return self.closed_form(units)
-        return adaptation.reduce(self.function, units)
+        if self.closed_form and not (scaled_points != adaptation.centre)[:, ~adaptation.shifted].any():
+            return self.closed_form(scaled_points)
+        return adaptation.reduce(self.function, scaled_points)
 
     @property
     def closed_form(self) -> Callable[[np.ndarray], np.ndarray] | None:
         """Where f_T is linear in the exact parameters, the moments are quadratic: free at any size."""
-        memo, key = self.adaptation.memo, ("quadratic", self.function)
-        if key not in memo:
-            possible = isinstance(self.regularizer, Expr) and self.adaptation.model.cancels is None
-            memo[key] = self._quadratic() if possible and self.adaptation.shifted.any() else None
-        return memo[key]
+        possible = isinstance(self.regularizer, Expr) and self.adaptation.model.cancels is None
+        if possible and self.adaptation.shifted.any():
+            return self.adaptation.derived.get(("quadratic", self.function), self._quadratic)
+        return None
 
     def _quadratic(self) -> Callable[[np.ndarray], np.ndarray] | None:
         adaptation, context = self.adaptation, self.adaptation.context
         which = np.flatnonzero(adaptation.shifted)
-        centre = context.values(adaptation.centre[which], which)
-        step = np.where(context.setting.log[which], centre / 2, context.setting.span[which] / 4)
+        centre = context.space.values(adaptation.centre[which], which)
+        step = np.where(context.space.log[which], centre / 2, context.space.span[which] / 4)
 
         def means(moves: np.ndarray) -> np.ndarray:
-            units = np.tile(adaptation.centre, (len(moves), 1))
-            units[:, which] = context.units(centre + step * moves, which)
-            return adaptation.reduce(self.function, units)
+            scaled_points = np.tile(adaptation.centre, (len(moves), 1))
+            scaled_points[:, which] = context.space.scaled(centre + step * moves, which)
+            return adaptation.reduce(self.function, scaled_points)
 
         quadratic = Quadratic.around(means, len(which), 1.0)
-        probes = (context.values(spread_points(4, len(which), 0.13), which) - centre) / step
+        probes = (context.space.values(spread_points(4, len(which), 0.13), which) - centre) / step
         true = means(probes)
         if not (np.abs(quadratic(probes) - true) <= 1e-8 * np.abs(true).max(axis=1, keepdims=True)).all():
             return None
-        return lambda units: quadratic((context.values(units[:, which], which) - centre) / step)
+        return lambda scaled_points: quadratic(
+            (context.space.values(scaled_points[:, which], which) - centre) / step
+        )
 
     @property
     def table(self) -> Chebyshev | None:
@@ -103,17 +112,17 @@ class Surface:
         adaptation, key = self.adaptation, ("table", self.function)
         which = np.flatnonzero(adaptation.shifted)
         nodes = min(int((3e9 / self.cost) ** (1 / len(which))), (33, 21, 11, 0)[min(len(which), 4) - 1])
-        if key not in adaptation.memo and nodes >= 9:
-            adaptation.memo[key] = Chebyshev.of(self.means, adaptation.centre, which, nodes)
-        return adaptation.memo.get(key)
+        if nodes < 9:
+            return None
+        return adaptation.derived.get(key, lambda: Chebyshev.of(self.means, adaptation.centre, which, nodes))
 
-    @cached_property
+    @once
     def cost(self) -> float:
         """About how many operations a value takes along the shifted parameters."""
         adaptation = self.adaptation
         if self.closed_form:
             return 0.0
         trace = adaptation.trace(adaptation.fitted.solution)
-        size = max(trace.points.states.size, trace.points.inputs.size, len(trace.unit))
-        weights = sum(leaf.size for leaf in jax.tree.leaves(trace.network and trace.network["bodies"]))
+        size = max(trace.points.states.size, trace.points.inputs.size, len(trace.scaled))
+        weights = sum(leaf.size for leaf in jax.tree.leaves(trace.correction and trace.correction.bodies))
         return size * (10 if adaptation.model.cancels is None else weights)

@@ -11,7 +11,6 @@ from jaxtyping import Bool, Float
 
 from greyscape.analysis.chart import Chart
 from greyscape.analysis.descent import descend
-from greyscape.fitting.context import Context
 
 APART = 2e-3
 """In units of the ranges: points nearer than this are the same minimum."""
@@ -23,10 +22,6 @@ class Minimum(NamedTuple):
     loose: Bool[np.ndarray, " parameters"]
     """The parameters that vary along its valley. An isolated minimum has none."""
     valley: Float[np.ndarray, "points parameters"]
-
-
-def gap(context: Context, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.abs(np.where(context.periodic, (a - b + 0.5) % 1 - 0.5, a - b))
 
 
 def explore(
@@ -42,13 +37,18 @@ def explore(
     def confined(x: np.ndarray) -> np.ndarray:
         x = np.clip(x, -reach, reach)
         for _ in range(3 if chart.refits.any() else 1):
-            units = chart.units(x)
-            x = x + np.where(context.periodic, 0, np.clip(units, 0, 1) - units) @ chart.tangents / spans
+            scaled_points = chart.scaled_points(x)
+            x = (
+                x
+                + np.where(context.space.periodic, 0, np.clip(scaled_points, 0, 1) - scaled_points)
+                @ chart.tangents
+                / spans
+            )
         return x
 
     def plain(x: np.ndarray) -> np.ndarray:
         rows = x.reshape(-1, size)
-        return value(rows, context.inside(chart.units(rows))).reshape(x.shape[:-1])
+        return value(rows, context.space.inside(chart.scaled_points(rows))).reshape(x.shape[:-1])
 
     nudges = min(0.02, reach / 2) * np.r_[np.eye(size), -np.eye(size)]
     typical = np.nan_to_num(
@@ -62,10 +62,10 @@ def explore(
     ends = confined(descend(walled, starts)[0])
     values = plain(ends)
     kept: list[int] = []
-    units = context.inside(chart.units(ends))
+    scaled_points = context.space.inside(chart.scaled_points(ends))
     for k in np.argsort(values, kind="stable"):
         if np.isfinite(values[k]) and all(
-            gap(context, units[k], units[other]).max() > APART for other in kept
+            context.space.gap(scaled_points[k], scaled_points[other]).max() > APART for other in kept
         ):
             kept.append(k)
     found: list[tuple[np.ndarray, Minimum]] = []
@@ -76,29 +76,39 @@ def explore(
         rise = np.nan_to_num(np.abs(plain(pushed) - values[k]).max(), posinf=0)
         back = confined(descend(walled, pushed)[0])
         after, level = plain(back), 1e-5 * rise + 1e-11 * abs(values[k])
-        loose = (gap(context, context.inside(chart.units(back)), units[k]) > APART)[
-            after <= values[k] + level
-        ].any(axis=0)
+        loose = (
+            context.space.gap(context.space.inside(chart.scaled_points(back)), scaled_points[k]) > APART
+        )[after <= values[k] + level].any(axis=0)
         if loose.any() and after.min() < values[k] - 1e-2 * rise:
             # It was no minimum, only a place where the descent had stalled.
             ends[k], values[k] = back[after.argmin()], after.min()
-            units[k] = context.inside(chart.units(ends[k]))
+            scaled_points[k] = context.space.inside(chart.scaled_points(ends[k]))
             if all(
-                gap(context, units[k], m.chart.unit).max() > APART and values[k] < m.value - level
+                context.space.gap(scaled_points[k], m.chart.scaled).max() > APART
+                and values[k] < m.value - level
                 for _, m in found
             ):
                 kept.insert(0, k)
             continue
         members = [k] + [other for other in kept if loose.any() and values[other] <= values[k] + 100 * level]
-        loose = loose | (gap(context, units[members], units[k]) > APART).any(axis=0)
+        loose = loose | (context.space.gap(scaled_points[members], scaled_points[k]) > APART).any(axis=0)
         kept = [other for other in kept if other not in members]
         found.append(
-            (ends[k], Minimum(replace(chart, unit=units[k]), float(values[k]), loose, units[members]))
+            (
+                ends[k],
+                Minimum(
+                    replace(chart, scaled=scaled_points[k]), float(values[k]), loose, scaled_points[members]
+                ),
+            )
         )
     found.sort(key=lambda item: item[1].value)
     # A higher point that only a range's edge holds up is no minimum of the regularizer itself.
     edge = [
-        ((np.abs(m.chart.unit - 0.5) > 0.5 - 1e-6) & ~context.periodic & chart.directions.any(axis=1)).any()
+        (
+            (np.abs(m.chart.scaled - 0.5) > 0.5 - 1e-6)
+            & ~context.space.periodic
+            & chart.directions.any(axis=1)
+        ).any()
         for _, m in found
     ]
     return [

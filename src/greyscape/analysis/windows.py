@@ -8,22 +8,20 @@ import jax
 import numpy as np
 
 from greyscape.fitting.fit import Fit
-from greyscape.fitting.problem import Problem
+from greyscape.fitting.objective import Objective
 from greyscape.fitting.training import read_window, windows
 from greyscape.model.runtime import compiled
 
 
-@compiled(0)
-def _read(activation: str, encoder: Any, seen: Any) -> Any:
-    return jax.vmap(lambda window: read_window(encoder, window, activation))(seen)
+@compiled()
+def _read(encoder: Any, seen: Any) -> Any:
+    return jax.vmap(lambda window: read_window(encoder, window))(seen)
 
 
-def window_values(fit: Fit, problem: Problem | None = None) -> dict[str, np.ndarray]:
-    """Each per-window parameter's value in each piece of `problem`, by default the fit's own."""
-    if fit.reader is None:
+def window_values(fit: Fit, objective: Objective | None = None) -> dict[str, np.ndarray]:
+    """Each per-window parameter's value in each segment of `problem`, by default the fit's own."""
+    if fit.reader is None or fit.trained is None:
         return {}
-    problem = problem or fit.parts["trained"].problem
-    values = fit.context.values(
-        _read(problem.model.activation, fit.reader, windows(problem.context, problem.pieces))
-    )
+    objective = objective or fit.trained.objective
+    values = fit.context.space.values(_read(fit.reader, windows(objective.context, objective.segments)))
     return {p.name: values[:, k] for k, p in enumerate(fit.context.system.parameters) if p.per == "window"}

@@ -11,7 +11,7 @@ from greyscape.data.load import load
 from greyscape.data.soundness import check_informative
 from greyscape.data.splits import sealed_rows, take, without
 from greyscape.model.absorption import absorbed
-from greyscape.model.parts import hybrid
+from greyscape.model.structure import hybrid
 from greyscape.study.errors import StudyError, counted
 from greyscape.study.study import Study
 from greyscape.study.system import System

@@ -16,7 +16,6 @@ import numpy as np
 from greyscape.analysis import placing
 from greyscape.analysis.estimates import surface_of
 from greyscape.analysis.prediction import Predicted
-from greyscape.analysis.quantities import entry_names
 from greyscape.analysis.surface import Surface
 from greyscape.api.admission import admit
 from greyscape.api.landscape import Landscape
@@ -26,17 +25,17 @@ from greyscape.data import load as reading
 from greyscape.data.dataset import Dataset
 from greyscape.data.sources import named_sources
 from greyscape.fitting import fit as fitting
+from greyscape.fitting import search
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.context import Context
-from greyscape.fitting.groundwork import Groundwork
 from greyscape.fitting.monitor import Monitor, Reporter
-from greyscape.fitting.pipeline import fit_study
+from greyscape.fitting.stages import Job, fit_study
 from greyscape.model.terms import Terms
-from greyscape.store import archive, fits
+from greyscape.store import archive, fits, ownership
 from greyscape.store.checkpoints import Checkpoints
 from greyscape.store.files import Content, write_atomically
 from greyscape.store.folder import FIT
-from greyscape.study.errors import StudyError
+from greyscape.study.errors import StudyError, listed
 from greyscape.study.regularizers import parse_regularizer
 from greyscape.study.study import Overrides, Study
 
@@ -53,8 +52,9 @@ class Fit:
     core: fitting.Fit
 
     @property
-    def adapt(self) -> str:
-        """How the correction follows the parameters: "exact", "refit", "learned" or "none"."""
+    def adapt(self) -> str | None:
+        """How the correction follows the parameters: "exact", "refit", "learned" or "none"; None with no
+        nets."""
         return self.core.adapt
 
     @property
@@ -69,6 +69,7 @@ class Fit:
         `regularizer` is a name, a formula, or a JAX function of the terms, whose mean is taken. `on` is a
         series' label, "window:N", or other data, which need no measurements but those that start a series.
         """
+        self.core.require_nets("draw a landscape")
         core, adaptation = self.core, self._adaptation(on)
         if callable(regularizer):
             name = getattr(regularizer, "__name__", "function").strip("<>")
@@ -124,14 +125,18 @@ class Fit:
             raise StudyError("overrides: they say how to read `data`. Give the data too.")
         using, context = using or self.predict_with, self.core.context
         if data is not None:
-            context = Context(context.spec, context.system, self._read(data, overrides))
+            context = replace(context, data=self._read(data, overrides), only=None)
         predicted = Predicted(self.core, using, context, dict(at or {}), warmup)
         predicted.fitted  # noqa: B018  A wrong model or value is refused here, and not on first use.
         return Prediction(predicted)
 
     def save(self, path: Pathlike) -> None:
-        """Write one file. It holds the data that were fitted, but never the sealed rows."""
+        """Write one file. It holds the data that were fitted, but never the sealed rows.
+
+        It replaces an earlier fit, and no other file.
+        """
         path = _file(path)
+        ownership.claim({path: archive.is_fit})
         write_atomically(path, stored(self, path))
 
     def __repr__(self) -> str:
@@ -164,7 +169,7 @@ def _context(study: Study, seed: int) -> Context:
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise StudyError("seed: give a whole number from 0.")
     system, data, _ = admit(study)
-    return Context(study.spec, system, data)
+    return Context.of(study.spec, system, data)
 
 
 @computing()
@@ -185,7 +190,7 @@ def fit(
     with _watching(progress) as monitor:
         if checkpoint is not None and study.callables is None and study.network is None:
             monitor = Checkpoints(Path(checkpoint), context, int(seed), monitor)
-        return Fit(study, fit_study(Groundwork(context, int(seed), monitor, study.network)))
+        return Fit(study, fit_study(context, Job(int(seed), monitor, study.network)))
 
 
 @contextmanager
@@ -209,8 +214,28 @@ def _watching(progress: Progress | None) -> Iterator[Monitor]:
 def fit_theory(study: Study | Pathlike, seed: int = 0) -> dict[str, float]:
     """The maximum-likelihood parameters of the theory alone, with no network and no verdict."""
     context = _context(as_study(study), seed)
-    unit = Groundwork(context, int(seed), Monitor()).theory.fitted.solution.unit
-    return dict(zip(entry_names(context), context.values(unit, context.owner).tolist(), strict=True))
+    scaled = search.fit_theory(context, Job(int(seed), Monitor()).rng(0)).fitted.solution.scaled
+    return dict(
+        zip(context.space.names, context.space.values(scaled, context.space.owner).tolist(), strict=True)
+    )
+
+
+@computing()
+def log_likelihood(study: Study | Pathlike, at: Mapping[str, float] | None = None) -> float:
+    """Of the theory alone, with every constant, at each parameter's `guess` unless `at` sets it.
+
+    Noise levels and starts that the study leaves unknown take their most likely values.
+    """
+    context = _context(as_study(study), 0)
+    space = context.space
+    guesses = {key: p.guess for key, p in context.spec.parameters.items() if p.guess is not None}
+    scaled = space.with_values(space.with_values(np.full(len(space.owner), np.nan), guesses), at or {})
+    if unset := [space.names[k] for k in np.flatnonzero(np.isnan(scaled))]:
+        raise StudyError(
+            f"at: there is no value for {listed(unset)}. Give each one in `at`, or a `guess` in the study."
+        )
+    objective, solution = search.fit_at(context, scaled)
+    return objective.log_likelihood(solution) if np.isfinite(solution.loss) else -np.inf
 
 
 def load(path: Pathlike, study: Study | None = None) -> Fit:

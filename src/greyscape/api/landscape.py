@@ -55,8 +55,8 @@ class Landscape:
     @computing()
     def estimate(self) -> dict[str, float | None]:
         """The lowest point; None for a parameter that a valley, or a tie between minima, leaves open."""
-        unit, undecided = lowest(self._surface, self._fit.directions)
-        values = self._fit.context.values(unit).tolist()
+        scaled, undecided = lowest(self._surface, self._fit.directions)
+        values = self._fit.context.space.values(scaled).tolist()
         return {
             key: None if open_ else v
             for key, v, open_ in zip(self.parameters, values, undecided, strict=True)
@@ -83,9 +83,11 @@ class Landscape:
     @computing()
     def __call__(self, **values: float) -> float:
         """The regularizer at these parameter values. The others are those of the lowest minimum."""
-        unit, which = self._through.copy(), list(self._which(tuple(values)))
-        unit[which] = self._fit.context.units(np.array(list(values.values()), float), np.array(which, int))
-        return float(self._surface(unit[None])[0])
+        scaled, which = self._through.copy(), list(self._which(tuple(values)))
+        scaled[which] = self._fit.context.space.scaled(
+            np.array(list(values.values()), float), np.array(which, int)
+        )
+        return float(self._surface(scaled[None])[0])
 
     @computing()
     def slice(self, *names: str) -> xr.DataArray:
@@ -123,7 +125,7 @@ class Landscape:
 
     @cached_property
     def _through(self) -> np.ndarray:
-        return minima_of(self._surface, self._fit.directions)[0].chart.unit
+        return minima_of(self._surface, self._fit.directions)[0].chart.scaled
 
     def _which(self, names: tuple[str, ...]) -> tuple[int, ...]:
         for key in set(names) - set(self.parameters):
@@ -144,7 +146,7 @@ class Landscape:
         import xarray as xr
 
         axes = zip(grid.which, grid.axes, strict=True)
-        coords = [(self.parameters[k], self._fit.context.values(axis, k)) for k, axis in axes]
+        coords = [(self.parameters[k], self._fit.context.space.values(axis, k)) for k, axis in axes]
         return xr.DataArray(values, coords, name=name)
 
     def _every_slice(self, draw: Callable[..., xr.DataArray]) -> xr.DataArray | xr.Dataset:

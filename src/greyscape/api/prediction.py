@@ -41,7 +41,7 @@ class Prediction:
     @property
     def kind(self) -> str:
         """What the errors are of: "forecast", or "reconstruction" if an encoder saw the measurements."""
-        return "reconstruction" if self._predicted.fitted.problem.model.latent else "forecast"
+        return "reconstruction" if self._predicted.fitted.objective.model.latent else "forecast"
 
     @cached_property
     @computing()

@@ -15,7 +15,7 @@ import pandas as pd
 from greyscape.analysis.confirm import confirm
 from greyscape.analysis.confirmation import is_independent, with_confirmations
 from greyscape.analysis.exhibits.gallery import Gallery
-from greyscape.analysis.findings import Findings
+from greyscape.analysis.findings import findings
 from greyscape.analysis.regularizers import edge_warnings, plain, regularizer_findings
 from greyscape.api.fit import Fit, Progress
 from greyscape.api.numerics import computing
@@ -76,6 +76,7 @@ class Result:
     def explore(self, name: str, formula: str | None = None, on: Any = None) -> Result:
         """One more regularizer, with no new fit. Without `formula`, `name` is one, or names one."""
         core, results, gallery = self.fit.core, self.to_dict(), self._gallery
+        core.require_nets("explore a regularizer")
         formula = formula or self._formula(name)
         tree = parse_regularizer(formula, core.context.system, f"regularizer {quoted(name)}")
         own = {key: (text, known) for key, text, known in core.context.system.regularizers}
@@ -142,7 +143,7 @@ class Result:
 @computing()
 def analyse(fit: Fit, *, progress: Progress | None = None) -> Result:
     """Estimates, intervals, allowed ranges and verdicts, and the test for a missing term."""
-    results = Findings(fit.core).results(Reporter(progress))
+    results = findings(fit.core, Reporter(progress))
     roles = fit.core.context.system.roles
     results["names"] = [{"name": name, "role": role, "column": column} for name, role, column in roles]
     return Result(fit, with_confirmations(results), Gallery(fit.core))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
@@ -25,17 +23,9 @@ from greyscape.data.ordering import (
 )
 from greyscape.data.rows import Rows
 from greyscape.study.errors import StudyError, counted, listed, quoted
-from greyscape.study.expressions import evaluate, functions
 from greyscape.study.initial import first_row_names, initial_formulas
 from greyscape.study.study import Study
 from greyscape.study.system import System
-
-_HISTORY = 2
-"""How many of the longest lags are kept before a series' first measurement: one for `delay` to look back
-on from there, and one more so that the simulation up to there is driven by the true input too."""
-
-_CORNERS = 1024
-"""The most combinations of ends at which a lag is tried: all of them for a formula of ten parameters."""
 
 
 def arrange(rows: Rows, study: Study, system: System, training: bool) -> Dataset:
@@ -172,29 +162,10 @@ def _trajectories(
         if len(early := columns[SOURCE][time < start]):
             notes.append(f"{rows.at(*early)}: before `start`, and left out.")
         begin[:] = start
-    elif study.spec.initial:
+    elif study.spec.initial or (system.equations.delays and not system.equations.grid):
         begin[:] = -np.inf
-    elif (lag := _longest_lag(system)) and not system.equations.grid:
-        before = time <= begin[series] - _HISTORY * lag
-        begin[:] = -np.inf
-        np.fmax.at(begin, series[before], time[before])
     inside = (time >= begin[series]) & (time <= end[series])
     return take(columns, inside & np.isin(series, series[inside & measured]))
-
-
-def _longest_lag(system: System) -> float:
-    """How far back any `delay` can look, at the ends of its parameters' ranges."""
-    equations, longest = system.equations, 0.0
-    ends = {p.name: [p.low, p.high] for p in system.parameters}
-    ends |= {name: [value] for name, value in zip(equations.constants, system.constants, strict=True)}
-    formulas = (*equations.rates, *dict(equations.definitions).values())
-    for lag in (node.args[1] for formula in formulas for node in formula.walk() if node.op == "delay"):
-        names = sorted(lag.names())
-        corners = np.array(list(itertools.islice(itertools.product(*map(ends.__getitem__, names)), _CORNERS)))
-        with np.errstate(all="ignore"):
-            lags = evaluate(lag, dict(zip(names, corners.T, strict=True)), functions(np))
-        longest = np.fmax.reduce(lags, axis=None, initial=longest)
-    return float(longest)
 
 
 def _dataset(columns: Columns, rows: Rows, study: Study, system: System, notes: list[str]) -> Dataset:

@@ -12,6 +12,8 @@ from greyscape.study.printing import show
 from greyscape.study.study import Study
 from greyscape.study.system import Initial, System
 
+_NOISES = {"log": "proportional noise", "poisson": "counts"}
+
 
 def describe(study: Study, system: System, dataset: Dataset, sealed: int = 0) -> list[str]:
     added = not any(node.op == "net" for _, node in study.statements.nodes())
@@ -55,9 +57,9 @@ def _names(study: Study, system: System, dataset: Dataset) -> list[str]:
     details: dict[str, list[str]] = {name: [] for name, _, _ in system.roles}
     for index, name in enumerate(equations.measured):
         details[name].append(counted(int((~np.isnan(dataset.measured[:, index])).sum()), "measurement"))
-        details[name] += {"level": [], "log": ["proportional noise"], "known": ["known noise"]}[
-            system.noise[index]
-        ]
+        details[name] += [_NOISES.get(key := system.noise[index], f"{key} noise")] * (
+            system.noise[index] != "level"
+        )
     for index, (name, start) in enumerate(zip(equations.states, system.initial, strict=True)):
         details[name].append(_start(start, bool(equations.grid)))
         if name in study.spec.data.jumps:

@@ -66,6 +66,12 @@ def check_usable(dataset: Dataset, rows: Rows, study: Study, system: System) -> 
                     f'{place}: `{name}` is not above 0, so its noise cannot be "log".\n'
                     f'Remove it from [noise], or leave such values out with where = "{name} > 0".'
                 )
+        if system.noise[index] == "poisson":
+            for place in faulty((dataset.measured[:, index] < 0) | (dataset.measured[:, index] % 1 > 0)):
+                raise StudyError(
+                    f'{place}: `{name}` is not a whole number from 0, so its noise cannot be "poisson".\n'
+                    "Give the counts themselves, not rates or averages, or remove it from [noise]."
+                )
         for place in faulty(~(dataset.sd[:, index] > 0)):
             raise StudyError(
                 f"{place}: the sd of `{name}` is missing or not above 0. Give each measurement one."

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from greyscape.data.dataset import Dataset
-from greyscape.data.pieces import measured_rows
+from greyscape.data.segments import measured_rows
 
 ENOUGH_SERIES = 5
 

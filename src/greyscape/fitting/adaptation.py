@@ -10,72 +10,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from greyscape.fitting.context import Context
-from greyscape.fitting.linear import Linear, responses
-from greyscape.fitting.marquardt import Marquardt
-from greyscape.fitting.problem import Fitted, Solution
-from greyscape.model.parts import Model
+from greyscape.fitting.objective import Fitted, Solution
+from greyscape.fitting.posterior import Curvature, Posterior
+from greyscape.fitting.profile import Profile
+from greyscape.model.caching import Cache, once
 from greyscape.model.runtime import in_parallel, on_device
-from greyscape.model.terms import Terms, Trace, over_parameters
+from greyscape.model.structure import Model
+from greyscape.model.terms import Terms, Trace, in_batches
 
-FLAT = 1e-6
-"""A precision, in units of each parameter's range, that only keeps flat directions finite."""
-
-
-@dataclass(frozen=True, eq=False)
-class Curvature:
-    """The loss around a solution, to second order."""
-
-    fitted: Fitted
-
-    @cached_property
-    def unknowns(self) -> np.ndarray:
-        return self.fitted.problem.pack(self.fitted.solution)
-
-    @cached_property
-    def linear(self) -> Linear:
-        problem, solution = self.fitted
-        return problem.linearise(self.unknowns, solution, problem.free(len(self.unknowns)))
-
-    @cached_property
-    def prior(self) -> Float[np.ndarray, " unknowns"]:
-        """The precision of the heads' prior."""
-        return self.fitted.solution.prior * (np.arange(len(self.unknowns)) >= self.fitted.problem.first_head)
-
-    @cached_property
-    def ridge(self) -> Float[np.ndarray, " unknowns"]:
-        entries = np.arange(len(self.unknowns)) < len(self.fitted.solution.unit)
-        return self.prior + FLAT * entries
-
-    @cached_property
-    def common(self) -> Float[np.ndarray, "parameters unknowns"]:
-        return self.fitted.problem.common(len(self.unknowns))
-
-    def responses(self, hold: Float[np.ndarray, "constraints parameters"]) -> np.ndarray:
-        return responses(self.linear.inverse(self.ridge), hold @ self.common)
-
-    def moved(self, change: Float[np.ndarray, " unknowns"], *, bounded: bool = True) -> Solution:
-        (problem, solution), unknowns = self.fitted, self.unknowns + change
-        return problem.unpack(
-            np.clip(unknowns, *problem.bounds(len(change))) if bounded else unknowns, solution
-        )
-
-    def refit(self, hold: np.ndarray, response: np.ndarray, change: np.ndarray, steps: int) -> Solution:
-        """The best fit whose `hold` values differ from this one's by `change`."""
-        problem, optimiser = self.fitted.problem, Marquardt(steps, 0.05, hold=hold)
-        whole = response @ change
-        bare = np.where(np.arange(len(whole)) < len(self.fitted.solution.unit), whole, 0.0)
-        starts = [self.moved(whole), self.moved(bare)][: 1 + (steps > 0)]
-        return optimiser(
-            problem,
-            min(starts, key=lambda s: optimiser.loss(problem, problem.pack(s), s)[0]) if steps else starts[0],
-        )
+KEPT_REFITS = 4096
+"""Enough for the nodes of a report's slices, which each regularizer visits again."""
+OVERHEAD = 1e5
+"""The operations that a call of a program is worth."""
+BATCH_NUMBERS, MOST_IN_A_BATCH, WIDE_BATCH = 1e5, 256, 16
+"""The terms are evaluated for as many values of θ at once as stay in the processor's cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,129 +40,136 @@ class Adaptation:
     """Carries a solution to other rows, for a landscape of them."""
     wide: Fitted | None = None
     """If the fit is to a sample: the rows that the terms are averaged over, and starts for them."""
-    memo: dict[Any, Any] = field(default_factory=dict, init=False)
-    """Refits, and whatever else was computed from this adaptation alone."""
+    _refits: Cache = field(default_factory=lambda: Cache(KEPT_REFITS), init=False)
+    derived: Cache = field(default_factory=lambda: Cache(128), init=False)
+    """What else was computed from this adaptation alone, such as each regularizer's minima."""
 
     @property
     def context(self) -> Context:
-        return self.fitted.problem.context
+        return self.fitted.objective.context
 
     @property
     def model(self) -> Model:
-        return self.fitted.problem.model
+        return self.fitted.objective.model
 
-    @cached_property
+    @once
     def centre(self) -> Float[np.ndarray, " parameters"]:
-        return self.context.mean @ self.fitted.solution.unit
+        return self.context.space.mean @ self.fitted.solution.scaled
 
-    @cached_property
+    @once
     def curvature(self) -> Curvature:
         return Curvature(self.fitted)
 
-    @cached_property
+    @once
+    def posterior(self) -> Posterior:
+        return Posterior(self.curvature)
+
+    @once
     def work(self) -> float:
         """About how many operations one simulation takes."""
-        problem = self.fitted.problem
-        steps = 4 * 2**problem.solver.level if problem.solver.method == "rk4" else 200
-        size = (
-            problem.layout.rows.size
-            * math.prod(self.context.data.grid)
-            * (steps if self.context.dynamic else 1)
-        )
-        return size * sum(map(len, (self.fitted.solution.network or {}).get("heads", []))) + 1e5
+        (objective, solution), context = self.fitted, self.context
+        evaluations = objective.predictor.evaluations if context.dynamic else 1
+        weights = len(solution.correction.weights) if solution.correction else 0
+        return objective.layout.rows.size * context.cells * evaluations * weights + OVERHEAD
 
     @property
     def steps(self) -> int:
-        """Of each refit. On large data the first-order response stands alone."""
-        return 4 if self.work < 4e5 else 2 if self.work < 3e6 else 0
+        return self.context.plan.refit_steps(self.work)
 
     @property
     def refit_work(self) -> float:
-        wider = self.wide.problem.layout.rows.size / self.fitted.problem.layout.rows.size if self.wide else 1
+        wider = (
+            self.wide.objective.layout.rows.size / self.fitted.objective.layout.rows.size if self.wide else 1
+        )
         return self.work * (1 + wider + 10 * self.steps)
 
-    @cached_property
-    def _response(self) -> np.ndarray:
-        return self.curvature.responses(np.eye(len(self.shifted))[~self.shifted])
+    @once
+    def _profile(self) -> Profile:
+        return Profile(self.curvature, self.context.space.mean[~self.shifted])
 
-    def solution(self, unit: Float[np.ndarray, " parameters"]) -> Solution:
+    def solution(self, scaled: Float[np.ndarray, " parameters"]) -> Solution:
         """The correction adapted to these parameters, but for the shifted ones."""
-        change = (unit - self.centre)[~self.shifted]
+        change = (scaled - self.centre)[~self.shifted]
         if not change.any():
             return self.fitted.solution
-        if (key := change.tobytes()) not in self.memo:
-            hold = np.eye(len(unit))[~self.shifted]
-            self.memo[key] = self.curvature.refit(hold, self._response, change, self.steps)
-        return self.memo[key]
+        return self._refits.get(change.tobytes(), lambda: self._profile.at(change, self.steps))
 
     def placed(self, solution: Solution) -> Fitted:
         """The solution on the rows that the terms are averaged over."""
         if self.place:
             return self.place(solution)
         if self.wide:
-            return Fitted(self.wide.problem, replace(solution, states=self.wide.solution.states))
-        return Fitted(self.fitted.problem, solution)
+            return Fitted(self.wide.objective, replace(solution, states=self.wide.solution.states))
+        return Fitted(self.fitted.objective, solution)
 
-    @cached_property
+    @once
     def _own_trace(self) -> Trace:
-        problem, solution = self.placed(self.fitted.solution)
-        return on_device(problem.trace(solution))
+        objective, solution = self.placed(self.fitted.solution)
+        return on_device(objective.trace(solution))
 
     def trace(self, solution: Solution) -> Trace:
         if solution is self.fitted.solution:
             return self._own_trace
-        problem, solution = self.placed(solution)
-        return problem.trace(solution)
+        objective, solution = self.placed(solution)
+        return objective.trace(solution)
 
-    def moves(self, solution: Solution, units: np.ndarray) -> np.ndarray:
+    def moves(self, solution: Solution, scaled_points: np.ndarray) -> np.ndarray:
         """How far the terms' parameters lie from the solution's."""
-        return self.shifted * (units - self.context.mean @ solution.unit)
+        return self.shifted * (scaled_points - self.context.space.mean @ solution.scaled)
 
-    def at(self, function: Callable[[Terms], Any], solution: Solution, units: np.ndarray) -> np.ndarray:
+    def at(
+        self, function: Callable[[Terms], Any], solution: Solution, scaled_points: np.ndarray
+    ) -> np.ndarray:
         """`function` of the terms of one solution, for each row of shifted parameters."""
-        trace, moves = self.trace(solution), self.moves(solution, units)
-        size = trace.points.states.size + trace.points.inputs.size + 1
-        batch = (
-            1
-            if not self.shifted.any() or (self.model.cancels is not None and size > 4000)
-            else int(np.clip(2 ** int(math.log2(1e5 / size + 1)), 1, 256))
+        trace, moves = self.trace(solution), self.moves(solution, scaled_points)
+        size, sees_theta = (
+            trace.points.states.size + trace.points.inputs.size + 1,
+            self.model.cancels is not None,
         )
-        # Nets that do not see θ run once a batch, so a whole grid on large data takes wider ones.
-        batch = max(batch, 16) if self.model.cancels is None and len(moves) >= 64 and size < 3e5 else batch
-        padded = np.resize(moves, (math.ceil(len(moves) / batch), batch, moves.shape[1]))
-        return np.concatenate([over_parameters(self.model, function, trace, part) for part in padded])[
-            : len(moves)
-        ]
+        # Nets that see θ run anew for each value. Others run once a batch, so a whole grid takes wide ones.
+        batch = min(2 ** int(math.log2(BATCH_NUMBERS / size + 1)), MOST_IN_A_BATCH)
+        if not self.shifted.any() or (sees_theta and batch <= WIDE_BATCH):
+            batch = 1
+        elif len(moves) >= 4 * WIDE_BATCH and size < 3 * BATCH_NUMBERS:
+            batch = max(batch, WIDE_BATCH)
+        return in_batches(self.model, function, trace, moves, batch)
 
     def _grouped(
-        self, evaluate: Callable[[np.ndarray], np.ndarray], units: np.ndarray, by: np.ndarray
+        self, evaluate: Callable[[np.ndarray], np.ndarray], scaled_points: np.ndarray, by: np.ndarray
     ) -> np.ndarray:
         """Evaluate together the rows that agree in the parameters `by`."""
         if not by.any():
-            return evaluate(units)
-        group = np.unique(units[:, by], axis=0, return_inverse=True)[1].ravel()
+            return evaluate(scaled_points)
+        group = np.unique(scaled_points[:, by], axis=0, return_inverse=True)[1].ravel()
         members = [np.flatnonzero(group == g) for g in range(group.max() + 1)]
-        parts = [evaluate(units[members[0]]), *in_parallel(lambda index: evaluate(units[index]), members[1:])]
+        parts = [
+            evaluate(scaled_points[members[0]]),
+            *in_parallel(lambda index: evaluate(scaled_points[index]), members[1:]),
+        ]
         return np.concatenate(parts)[np.argsort(np.concatenate(members))]
 
     def reduce(
-        self, function: Callable[[Terms], Any], units: Float[np.ndarray, "rows parameters"]
+        self, function: Callable[[Terms], Any], scaled_points: Float[np.ndarray, "rows parameters"]
     ) -> np.ndarray:
         """`function` of the terms at each row of parameters."""
         return self._grouped(
-            lambda rows: self.at(function, self.solution(rows[0]), rows), units, ~self.shifted
+            lambda rows: self.at(function, self.solution(rows[0]), rows), scaled_points, ~self.shifted
         )
 
-    def loss(self, units: Float[np.ndarray, "rows parameters"], *, frozen: bool = False) -> np.ndarray:
+    def loss(
+        self, scaled_points: Float[np.ndarray, "rows parameters"], *, frozen: bool = False
+    ) -> np.ndarray:
         """The mean squared error there. With `frozen`, a shifted parameter moves under unchanged weights."""
 
         def evaluate(rows: np.ndarray) -> np.ndarray:
             solution = self.solution(rows[0])
             if frozen:
                 solution = replace(
-                    solution, unit=solution.unit + self.moves(solution, rows[0])[self.context.owner]
+                    solution, scaled=solution.scaled + self.moves(solution, rows[0])[self.context.space.owner]
                 )
-            problem, solution = self.place(solution) if self.place else (self.fitted.problem, solution)
-            return np.full(len(rows), problem.error(solution) if len(problem.residuals.place) else np.nan)
+            objective, solution = self.place(solution) if self.place else (self.fitted.objective, solution)
+            return np.full(
+                len(rows), objective.error(solution) if len(objective.observations.place) else np.nan
+            )
 
-        return self._grouped(evaluate, units, ~self.shifted | frozen)
+        return self._grouped(evaluate, scaled_points, ~self.shifted | frozen)

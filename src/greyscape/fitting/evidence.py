@@ -8,10 +8,15 @@ import numpy as np
 from jaxtyping import Float
 
 from greyscape.fitting.linear import Linear
-from greyscape.fitting.problem import Problem, Solution
+from greyscape.fitting.objective import Objective, Solution
+from greyscape.fitting.unknowns import HEADS, PARAMETERS, STARTS
 
-LOOSEST = 1e-2
-"""The least precision of the heads' prior: a correction about ten times as large as the theory."""
+LOOSEST, TIGHTEST = 1e-2, 1e12
+"""Of the heads' precision: a correction about ten times as large as the theory, and a millionth of it."""
+RIDGES = np.logspace(3, -13, 65)
+"""Those tried, over the largest power: from nets that are off, to the precision of the arithmetic."""
+MOST_CORRELATED, LEAST_EFFECTIVE = 0.98, 10
+"""However smooth the residuals are, a hundredth of them, and at least ten, count as independent."""
 
 
 class Spectrum(NamedTuple):
@@ -36,7 +41,7 @@ class Spectrum(NamedTuple):
 
         The noise level is unknown, and the prior's variance is the noise's over the ridge.
         """
-        ridges = self.powers[-1] * np.logspace(3, -13, 65)
+        ridges = self.powers[-1] * RIDGES
         total = np.maximum(np.sum(residuals**2, axis=0), 1e-300)
         left = total - 1 / (self.powers + ridges[:, None]) @ (self.effects.T @ residuals) ** 2
         left = np.maximum(left, 1e-12 * total)
@@ -50,33 +55,36 @@ class Spectrum(NamedTuple):
     ) -> Float[np.ndarray, " residuals"]:
         return residuals - self.effects @ (self.effects.T @ residuals / (self.powers + ridge))
 
-    def spent(self, ridge: float) -> float:
+    def unknowns(self, ridge: float) -> float:
         """The degrees of freedom that the heads take."""
         return float(np.sum(self.powers / (self.powers + ridge)))
 
 
-def head_effects(problem: Problem, solution: Solution) -> tuple[Linear, np.ndarray]:
-    """The problem linearised with its heads fixed, and the derivatives of its residuals by the heads."""
-    unknowns = problem.pack(solution)
-    size = len(unknowns)
-    heads = problem.linearise(unknowns, solution, np.arange(size) >= problem.first_head)
-    return problem.linearise(unknowns, solution, problem.free(size, heads=False)), heads.dense
+def head_effects(objective: Objective, solution: Solution) -> tuple[Linear, np.ndarray]:
+    """The objective linearised with its heads fixed, and the derivatives of its residuals by the heads."""
+    unknowns = objective.unknowns(solution)
+    heads = objective.linearise(solution, unknowns.free({PARAMETERS: True, STARTS: True}))
+    return objective.linearise(solution, unknowns.free({HEADS: True})), heads.dense
 
 
-def best_prior(problem: Problem, solution: Solution) -> tuple[float, float]:
+def best_ridge(objective: Objective, solution: Solution) -> tuple[float, float]:
     """The heads' precision with the most evidence, and the degrees of freedom that all unknowns then take.
 
     Residuals that follow one another are fewer than they seem. Taken as independent, they would call for
     huge weights that trace the noise, and then forecast wildly.
     """
-    base, effects = head_effects(problem, solution)
-    bare = effects @ problem.pack(solution)[problem.first_head :] - base.residual
+    assert solution.correction
+    base, effects = head_effects(objective, solution)
+    bare = effects @ solution.correction.weights - base.residual
     left = base.unexplained(np.c_[effects, bare])
     spectrum, target = Spectrum.of(left[:, :-1], len(bare) - base.unknowns), left[:, -1:]
     _, (ridge,), _ = spectrum.best(target)
-    rho = np.clip(problem.residuals.persistence(spectrum.left(target[:, 0], ridge)), 0, 0.98)
-    effective = max(spectrum.freedom * (1 - rho) / (1 + rho), min(spectrum.freedom, 10))
+    rho = np.clip(
+        objective.observations.autocorrelation(spectrum.left(target[:, 0], ridge)), 0, MOST_CORRELATED
+    )
+    effective = max(spectrum.freedom * (1 - rho) / (1 + rho), min(spectrum.freedom, LEAST_EFFECTIVE))
     _, (ridge,), (squares,) = spectrum._replace(freedom=effective).best(target)
+    # The noise is taken to fall at most threefold in one round, as the linearisation holds no further.
     precision = ridge * spectrum.freedom / max(squares, 0.1 * spectrum.freedom)
     least = LOOSEST * spectrum.freedom / effective
-    return float(np.clip(precision, least, 1e12)), base.unknowns + spectrum.spent(ridge)
+    return float(np.clip(precision, least, TIGHTEST)), base.unknowns + spectrum.unknowns(ridge)

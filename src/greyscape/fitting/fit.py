@@ -2,90 +2,137 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from greyscape.data.pieces import cut
+from greyscape.data.segments import cut
 from greyscape.fitting import shooting
 from greyscape.fitting.adaptation import Adaptation
+from greyscape.fitting.baseline import Baseline
 from greyscape.fitting.context import Context
-from greyscape.fitting.problem import Fitted
+from greyscape.fitting.objective import Fitted
 from greyscape.model.absorption import absorbed
-from greyscape.model.parts import Model
+from greyscape.model.caching import Cache, once
+from greyscape.model.corrections import Encoder
+from greyscape.model.structure import Model
+from greyscape.study.errors import StudyError
+
+
+class Unfinished(ArithmeticError):
+    """The hybrid has no usable fit. The message says what it does instead."""
+
+
+FAILURES = (ArithmeticError, np.linalg.LinAlgError, MemoryError)
+"""How the numerics fail."""
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    context: Context
     seed: int
-    adapt: str
-    scales: Float[np.ndarray, " targets"]
-    """A typical size of each equation."""
     held: Bool[np.ndarray, " rows"]
     """The rows of the validation."""
-    parts: dict[str, Fitted]
-    """`theory`; `hybrid`, under the loosened prior, unless there is an encoder; `forecast`, the hybrid to
-    predict with; and `trained`, under `learned` and `none`."""
-    directions: Float[np.ndarray, "parameters d"]
-    """Those of θ that the nets absorb. The regularizer decides these, and the loss the others."""
+    theory: Fitted
+    tested_theory: Fitted
+    """Without the held-out rows."""
+    forecast: Fitted
+    """The hybrid to predict with. With no nets it is the theory."""
     rivals: np.ndarray
     """Other optima of the theory: in each row, how much higher its loss is, and then its entries."""
-    validation: dict[str, dict[str, float | None]]
-    predict_with: str
+    directions: Float[np.ndarray, "parameters d"]
+    """Those of θ that the nets absorb. The regularizer decides these, and the loss the others."""
     checks: dict[str, bool]
-    notes: tuple[str, ...]
+    adapt: str | None = None
+    """None with no nets."""
+    scales: Float[np.ndarray, " targets"] = field(default_factory=lambda: np.zeros(0))
+    """A typical size of each equation."""
+    hybrid: Fitted | None = None
+    """Under the relaxed ridge. There is none with an encoder."""
+    trained: Fitted | None = None
+    """Under `learned` and `none`."""
+    validation: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    predict_with: str = "theory"
     spread: tuple[float, float] | None = None
     """Under `learned`, the least and greatest validation loss over the parameters' ranges."""
-    reader: dict[str, Any] | None = None
-    """The encoder of the parameters that are per window."""
+    reader: Encoder | None = None
+    """Of the parameters that are per window."""
+    failure: str | None = None
+    """Why there is no hybrid, though the study asks for one."""
+    variants: Cache = field(default_factory=lambda: Cache(2), init=False)
+    """Other models of the same study, which are fitted when first asked for."""
 
-    @cached_property
+    @property
+    def context(self) -> Context:
+        return self.theory.objective.context
+
+    def require_nets(self, purpose: str) -> None:
+        if not self.adapt:
+            cause = f"the hybrid failed ({self.failure})" if self.failure else "the study has nets = false"
+            raise StudyError(f"To {purpose} takes the nets, and this fit has none: {cause}.")
+
+    def without_nets(self, cause: Exception) -> Fit:
+        """What is left if the hybrid, or its analysis, fails."""
+        reason = (
+            str(cause) if isinstance(cause, Unfinished | StudyError) else f"{type(cause).__name__}: {cause}"
+        )
+        return replace(
+            self,
+            adapt=None,
+            forecast=self.theory,
+            hybrid=None,
+            trained=None,
+            reader=None,
+            spread=None,
+            predict_with="theory",
+            validation={key: own for key, own in self.validation.items() if key == "theory"},
+            checks=self.checks | {"hybrid": False},
+            failure=reason.partition("\n")[0],
+        )
+
+    @once
+    def baseline(self) -> Baseline:
+        return Baseline(self.theory, self.seed)
+
+    @once
     def weights(self) -> Float[np.ndarray, " targets"]:
-        return equation_weights(self.context, self.parts["forecast"].problem.model, self.scales)
+        return equation_weights(self.context, self.forecast.objective.model, self.scales)
 
-    @cached_property
+    @once
     def adaptation(self) -> Adaptation:
         """What the landscapes are drawn with."""
-        if "trained" in self.parts:
-            return self._widened(Adaptation(self.parts["trained"], np.ones(len(self.context.labels), bool)))
-        return self._widened(second_order(self.parts["hybrid"]))
+        if self.trained:
+            return self._widened(Adaptation(self.trained, np.ones(self.context.space.count, bool)))
+        return self.local
 
-    @cached_property
+    @once
     def local(self) -> Adaptation:
         """The fit whose curvature gives the intervals. Under `learned`, it also checks the landscape."""
-        if {"trained", "hybrid"} <= set(self.parts):
-            return self._widened(second_order(self.parts["hybrid"]))
-        return self.adaptation
+        assert self.hybrid or self.trained
+        return self._widened(second_order(self.hybrid)) if self.hybrid else self.adaptation
 
     def _widened(self, adaptation: Adaptation) -> Adaptation:
         """A minimum moves with the points that it is averaged over, so these are more than a fit's sample."""
-        context, (problem, solution) = self.context, adaptation.fitted
+        context, (objective, solution) = self.context, adaptation.fitted
+        segments, fitted = context.segments(context.used), objective.segments.counts()
+        if fitted.sum() >= segments.counts().sum():
+            return adaptation
+        if context.cuttable:
+            segments = cut(segments, context.data, int(fitted.max()))
         cheap = adaptation.shifted.all() and adaptation.model.cancels is None
-        pieces = context.pieces(context.used)
-        if problem.pieces.counts().sum() >= pieces.counts().sum():
+        points = context.plan.landscape_points if cheap else context.plan.refitted_points
+        segments = shooting.within(context, segments, points * len(context.scale), np.random.default_rng(0))
+        if segments.counts().sum() <= fitted.sum():
             return adaptation
-        if problem.count and not (context.spec.windows or context.encodes):
-            pieces = cut(pieces, context.data, int(problem.pieces.counts().max()))
-        numbers = (250_000 if cheap else 100_000) * len(context.scale)
-        pieces = shooting.within(context, pieces, numbers, np.random.default_rng(0))
-        if pieces.counts().sum() <= problem.pieces.counts().sum():
-            return adaptation
-        states = self.parts["theory"].solution.states
-        if states is not None:
-            states = np.where(np.isfinite(context.guess), context.guess, states)
-        return replace(adaptation, wide=Fitted(problem.on(pieces), replace(solution, states=states)))
+        states = context.shown_states(self.theory.solution.states)
+        return replace(adaptation, wide=Fitted(objective.on(segments), replace(solution, states=states)))
 
 
 def second_order(hybrid: Fitted) -> Adaptation:
     """`exact` along every parameter for which it is valid, unless the study asks for `refit`."""
-    context = hybrid.problem.context
-    return Adaptation(
-        hybrid, np.array(absorbed(context.system, hybrid.problem.model)) & (context.spec.fit.adapt != "refit")
-    )
+    context = hybrid.objective.context
+    exact = np.array(absorbed(context.system, hybrid.objective.model))
+    return Adaptation(hybrid, exact & (context.spec.fit.adapt != "refit"))
 
 
 def equation_weights(context: Context, model: Model, scales: np.ndarray) -> Float[np.ndarray, " targets"]:

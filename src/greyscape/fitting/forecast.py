@@ -2,32 +2,40 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from greyscape.data.pieces import Pieces, single_rows
-from greyscape.fitting.context import Context
-from greyscape.fitting.marquardt import Marquardt
-from greyscape.fitting.problem import Fitted, Problem, Solution
+from greyscape.data.segments import Segments, single_rows
+from greyscape.fitting import thresholds
+from greyscape.fitting.context import SPREAD_SAMPLE, Context
+from greyscape.fitting.objective import Fitted, Objective, Solution
+from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.unknowns import HEADS, PARAMETERS
+from greyscape.model.caching import once
 from greyscape.study.errors import StudyError
+
+Errors = tuple[Float[np.ndarray, " scored"], np.ndarray]
+"""Prediction less measurement, in the data's units, and which measured name each is of."""
+STRETCHES = 10
+"""Of the scored rows, over which one model's gain on another must hold."""
+STARTS_ALONE = Marquardt(50, 1e-4, fixed={PARAMETERS: True, HEADS: True})
 
 
 class Forecast(NamedTuple):
     fitted: Fitted
-    warm: Pieces
-    """The first rows of each piece, from which its start was taken. They are never scored."""
+    warm: Segments
+    """The first rows of each segment, from which its start was taken. They are never scored."""
 
-    def errors(self, predicted: Any = None) -> tuple[Float[np.ndarray, " scored"], np.ndarray]:
-        """Prediction less measurement, in the data's units, and which measured name each is of."""
-        problem, solution = self.fitted
-        residuals, context = problem.residuals, problem.context
-        measured = context.data.measured[problem.layout.rows]
-        predicted = problem.simulate(solution).predicted if predicted is None else predicted
+    def errors(self, predicted: Any = None) -> Errors:
+        objective, solution = self.fitted
+        residuals, context = objective.observations, objective.context
+        measured = context.data.measured[objective.layout.rows]
+        predicted = objective.simulate(solution).predicted if predicted is None else predicted
         error = (predicted - measured).ravel()[residuals.place]
-        scored = residuals.row >= self.warm.stop[residuals.piece]
+        scored = residuals.row >= self.warm.stop[residuals.segment]
         return error[scored], residuals.name[scored]
 
 
@@ -45,96 +53,138 @@ def rmse(context: Context, error: np.ndarray, name: np.ndarray) -> dict[str, flo
 
 def carried(solution: Solution, source: Context, target: Context) -> Solution:
     """The solution for other data. A group that the fit has not seen takes the common value."""
-    common = source.mean @ solution.unit
-    unit = []
-    for index, labels in enumerate(target.labels):
-        known = dict(zip(source.labels[index], solution.unit[source.owner == index], strict=False))
-        unit += [known.get(label, common[index]) for label in labels or [""]]
-    return replace(solution, unit=np.array(unit), states=None)
+    common = source.space.mean @ solution.scaled
+    scaled = []
+    for index, labels in enumerate(target.space.labels):
+        known = dict(
+            zip(source.space.labels[index], solution.scaled[source.space.owner == index], strict=False)
+        )
+        scaled += [known.get(label, common[index]) for label in labels or [""]]
+    return replace(solution, scaled=np.array(scaled), states=None)
 
 
-def _warm_rows(problem: Problem, warmup: int | None) -> Pieces:
+def _warm_rows(objective: Objective, warmup: int | None) -> Segments:
     """By default: the first row if it shows every state; else enough rows to estimate the hidden ones."""
-    context, pieces = problem.context, problem.pieces
-    unknown = ~problem.layout.given[:, : problem.count]
+    context, segments = objective.context, objective.segments
+    unknown = objective.layout.estimated
     shown = np.zeros_like(unknown)
-    for state, column in context.state_columns.items() if problem.count else ():
-        shown[:, state] = np.isfinite(context.data.measured[pieces.first, column])
-    hidden, counts = (unknown & ~shown).sum(axis=1), pieces.counts()
+    for state, column in context.state_columns.items() if context.start_count else ():
+        shown[:, state] = np.isfinite(context.data.measured[segments.first, column])
+    hidden, counts = (unknown & ~shown).sum(axis=1), segments.counts()
     wanted = np.where(hidden > 0, np.minimum(np.clip(counts // 10, 2 * hidden + 2, 50), (counts + 1) // 2), 1)
     wanted = np.minimum(wanted if warmup is None else warmup, counts) * unknown.any(axis=1)
     if (blind := np.flatnonzero(unknown.any(axis=1) & (wanted == 0))).size:
-        label = context.data.labels[context.series[pieces.first[blind[0]]]]
-        state = problem.model.equations.states[unknown[blind[0]].argmax()]
+        label = context.data.labels[context.series[segments.first[blind[0]]]]
+        state = objective.model.equations.states[unknown[blind[0]].argmax()]
         raise StudyError(
             f"Series `{label}` has no measurement to start "
             f"`{state}` from.\nGive its first rows' measurements, with a warm-up of at least one row."
         )
-    used = np.flatnonzero(pieces.used)
+    used = np.flatnonzero(segments.used)
     last = (
-        used[np.clip(np.searchsorted(used, pieces.first) + wanted - 1, 0, len(used) - 1)] if len(used) else 0
+        used[np.clip(np.searchsorted(used, segments.first) + wanted - 1, 0, len(used) - 1)]
+        if len(used)
+        else 0
     )
-    return replace(pieces, stop=np.where(wanted > 0, last + 1, pieces.first))
+    return replace(segments, stop=np.where(wanted > 0, last + 1, segments.first))
 
 
-def to_predict(context: Context, *, windows: bool = False, apart: bool = False) -> Pieces:
-    """Pieces that cover new data, measured or not: whole series, or else the study's windows if any fit."""
+def to_predict(context: Context, *, windows: bool = False, apart: bool = False) -> Segments:
+    """Segments that cover new data, measured or not: whole series, or else the study's windows if any fit."""
     data, window = context.data, context.spec.windows
     if not context.dynamic:
         return replace(single_rows(np.ones(len(data.time), bool)), used=context.used)
     if windows and window and context.used.any():
         stride = window.length if apart else window.stride or window.length
-        if len(pieces := context.windows(context.used, window.length, stride)):
-            return pieces
-    return Pieces(data.offsets[:-1], data.offsets[1:], np.ones(len(data.labels), bool), context.used)
+        if len(segments := context.windows(context.used, window.length, stride)):
+            return segments
+    return Segments(data.offsets[:-1], data.offsets[1:], np.ones(len(data.labels), bool), context.used)
 
 
-def forecast(fitted: Fitted, context: Context, pieces: Pieces, warmup: int | None = None) -> Forecast:
-    """Simulate these pieces, each from `[initial]` and its first rows."""
-    problem = fitted.problem.on(pieces, context)
-    solution, warm = carried(fitted.solution, fitted.problem.context, context), _warm_rows(problem, warmup)
+def forecast(fitted: Fitted, context: Context, segments: Segments, warmup: int | None = None) -> Forecast:
+    """Simulate these segments, each from `[initial]` and its first rows."""
+    objective = fitted.objective.on(segments, context)
+    solution, warm = (
+        carried(fitted.solution, fitted.objective.context, context),
+        _warm_rows(objective, warmup),
+    )
     if warm.lengths.max() > 1:
-        typical = fitted.problem.starts(fitted.solution)
-        states = np.where(np.isfinite(context.guess), context.guess, np.median(typical, axis=0))
-        warming = problem.on(warm.select(warm.lengths > 0))
-        solution = Marquardt(50, 1e-4, parameters=False, heads=False)(
-            warming, replace(solution, states=states)
+        typical = fitted.objective.starts(fitted.solution)
+        states = context.shown_states(np.median(typical, axis=0))
+        warming = objective.on(warm.select(warm.lengths > 0))
+        solution = STARTS_ALONE(warming, replace(solution, states=states))
+    return Forecast(Fitted(objective, solution), warm)
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Rows that some fits have not seen, and those fits' forecasts of them."""
+
+    context: Context
+    rows: Bool[np.ndarray, " rows"]
+
+    @once
+    def blind(self) -> Context:
+        return self.context.without(self.rows) if self.rows.any() else self.context
+
+    @once
+    def scored(self) -> Bool[np.ndarray, " rows"]:
+        """All, or as many whole series as the plan affords."""
+        context, series = self.context, self.context.series
+        chosen = np.unique(series[self.rows])
+        numbers = np.cumsum(np.bincount(series[self.rows])[chosen] * context.width)
+        return self.rows & np.isin(
+            series, chosen[: max(np.searchsorted(numbers, context.plan.scored_sample), 1)]
         )
-    return Forecast(Fitted(problem, solution), warm)
 
+    def forecast(self, fitted: Fitted) -> Forecast | None:
+        """Whole series from their starts, and a series' end from where the fit is."""
+        context, solution, window = self.context, fitted.solution, self.context.spec.windows
+        if not self.rows.any():
+            return None
+        if window:
+            segments = context.windows(self.scored, window.length, window.stride or window.length)
+            return forecast(fitted, context, segments) if len(segments) else None
+        if (segments := context.segments(self.scored)).opens.any():
+            return forecast(fitted, context, segments)
+        trained = np.flatnonzero(context.used & ~self.rows)
+        first = trained[np.searchsorted(trained, segments.first) - 1]
+        if context.data.grid and not all(context.read_off):
+            first = context.data.offsets[context.series[first]]
+        elif context.start_count and (
+            solution.states is None or not np.isfinite(solution.states[first]).all()
+        ):
+            return forecast(fitted, context, segments)
+        segments = replace(segments, first=first, opens=first == context.data.offsets[context.series[first]])
+        return Forecast(
+            Fitted(fitted.objective.on(segments, context), solution), replace(segments, stop=first)
+        )
 
-def held_out(fitted: Fitted, held: Bool[np.ndarray, " rows"]) -> Forecast | None:
-    """Forecast the held-out rows: series from their starts, and a series' end from where the fit is."""
-    context, solution = fitted.problem.context, fitted.solution
-    if not context.dynamic:
-        return forecast(fitted, context, single_rows(held))
-    trained = np.flatnonzero(context.used & ~held)
-    pieces = context.pieces(held) if not context.spec.windows else None
-    if pieces is None:
-        window = context.spec.windows
-        assert window
-        pieces = context.windows(held, window.length, window.stride or window.length)
-        return forecast(fitted, context, pieces) if len(pieces) else None
-    if pieces.opens.any():
-        return forecast(fitted, context, pieces)
-    first = trained[np.searchsorted(trained, pieces.first) - 1]
-    if context.data.grid and not all(context.read_off):
-        first = context.data.offsets[context.series[first]]
-    elif fitted.problem.count and (solution.states is None or not np.isfinite(solution.states[first]).all()):
-        return forecast(fitted, context, pieces)
-    pieces = replace(pieces, first=first, opens=first == context.data.offsets[context.series[first]])
-    return Forecast(Fitted(fitted.problem.on(pieces), solution), replace(pieces, stop=first))
+    def errors(self, fitted: Fitted) -> Errors:
+        ahead = self.forecast(fitted)
+        return ahead.errors() if ahead else (np.zeros(0), np.zeros(0, int))
+
+    def rmse(self, errors: Errors) -> dict[str, float | None]:
+        return rmse(self.context, *errors)
+
+    def relative(self, errors: Errors) -> np.ndarray:
+        """In units of each measured name's spread."""
+        measured = self.context.data.measured
+        rows = measured[:: max(measured.size // SPREAD_SAMPLE, 1)]
+        return errors[0] / np.nanstd(rows, axis=(0, *range(2, rows.ndim)))[errors[1]]
 
 
 def clearly_better(errors: np.ndarray, others: np.ndarray) -> bool:
     """Whether the first squared errors are a fifth lower, and lower across stretches of the data too."""
     errors, others = (np.nan_to_num(e**2, nan=1e100, posinf=1e100) for e in (errors, others))
-    if len(errors) < 4 or errors.mean() > 0.8 * others.mean():
+    if len(errors) < 4 or errors.mean() > thresholds.CLEARLY_BETTER * others.mean():
         return False
     gains = np.array(
         [
             np.log((b.sum() + 1e-300) / (a.sum() + 1e-300))
-            for a, b in zip(*(np.array_split(e, min(len(e), 10)) for e in (errors, others)), strict=True)
+            for a, b in zip(
+                *(np.array_split(e, min(len(e), STRETCHES)) for e in (errors, others)), strict=True
+            )
         ]
     )
-    return bool(gains.mean() > 2 * gains.std(ddof=1) / np.sqrt(len(gains)))
+    return bool(gains.mean() > thresholds.CLEARLY_Z * gains.std(ddof=1) / np.sqrt(len(gains)))

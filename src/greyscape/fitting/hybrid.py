@@ -1,4 +1,4 @@
-"""The hybrid by second-order steps: set the heads' prior by the evidence, then loosen it."""
+"""The hybrid by second-order steps: set the heads' ridge by the evidence, then relax it."""
 
 from __future__ import annotations
 
@@ -7,108 +7,104 @@ from typing import Any
 
 import numpy as np
 
-from greyscape.fitting import accuracy, shooting
+from greyscape.fitting import accuracy, shooting, thresholds
 from greyscape.fitting.directions import absorbed_directions
-from greyscape.fitting.evidence import best_prior
-from greyscape.fitting.marquardt import Marquardt, noise_levels
-from greyscape.fitting.problem import Fitted, Problem, Solution
+from greyscape.fitting.evidence import best_ridge
+from greyscape.fitting.objective import Fitted, Objective, Solution, Status
+from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.unknowns import PARAMETERS
 
-LARGE = 20_000
-"""Above this many residuals, data are large: each step costs more, and fewer are needed."""
-NEGLIGIBLE = 1e-5
-"""A mean squared error, in units of the data's spread, that no further fitting needs to lower."""
+TOLERANCE, TOLERANCE_SHARE = 0.02, 2e-5
+"""Of the loss, and for each residual: a seventh of a standard error, or what no plot would show."""
+STEPS, LAST_STEPS, SETTLING_ROUNDS = 6, 24, 4
+"""Between two choices of the ridge; under the relaxed one; and how often more are taken if it goes on
+improving."""
+ROUNDS = 8
+"""Of choosing the ridge and fitting in turn. Short segments, which only lead the way, get half."""
+SAME_NOISE, SAME_RIDGE = 0.1, 1.0
+"""Changes in their logarithms that are too small for another round to matter."""
+RELAXED, RELAXATION, RELAXING_FACTOR, RELAXING_FROM = 1.0, 10.0, 100.0, 1e4
+"""A ridge of 1 lets the correction be as large as the theory. It falls at least tenfold, in strides."""
+SOLVER_SHARE = 0.1
+"""Of the residuals, that the solver's error may be."""
 
 
-def _steps(problem: Problem, count: int, **options: Any) -> Marquardt:
-    size = len(problem.residuals.place)
-    return Marquardt(max(count // 8, 2) if _costly(problem) else count, max(0.02, 2e-5 * size), **options)
+def _optimiser(objective: Objective, steps: int, **options: Any) -> Marquardt:
+    tolerance = max(TOLERANCE, TOLERANCE_SHARE * len(objective.observations.place))
+    return Marquardt(objective.context.plan.steps(steps), tolerance, **options)
 
 
-def _costly(problem: Problem) -> bool:
-    return (
-        problem.context.used.sum() * problem.context.width > LARGE or len(problem.residuals.place) > LARGE / 2
-    )
-
-
-def tune(problem: Problem, solution: Solution, rounds: int = 6, parameters: bool = True) -> Solution:
-    """Fit under the prior and noise levels that the evidence favours, found in turn with the fit itself."""
-    misfit = problem.misfit(problem.pack(solution), solution.network)
-    if not np.isfinite(misfit).all():
-        return replace(solution, loss=np.inf, converged=False)
+def tune(objective: Objective, solution: Solution, rounds: int, *, parameters: bool = True) -> Solution:
+    """Fit under the ridge and noise levels that the evidence favours, found in turn with the fit itself."""
+    context, residuals = objective.context, objective.residuals(solution)
+    if not np.isfinite(residuals).all():
+        return replace(solution, loss=np.inf, status=Status.NOT_FINITE)
     if not np.isfinite(solution.loss):
-        solution = replace(solution, noise=noise_levels(problem, misfit))
+        solution = replace(solution, noise=objective.noise_levels(residuals))
+    optimiser = _optimiser(objective, STEPS, fixed={PARAMETERS: not parameters})
     for _ in range(rounds):
         before = solution
-        prior, spent = best_prior(problem, solution)
-        solution = problem.solve(replace(solution, prior=prior), _steps(problem, 6, parameters=parameters))
-        misfit = problem.misfit(problem.pack(solution), solution.network)
-        solution = replace(solution, noise=noise_levels(problem, misfit, spent))
-        settled = np.abs(np.log(solution.noise / before.noise)).max() < 0.1
-        if settled and (abs(np.log(prior / max(before.prior, 1e-300))) < 1 or _costly(problem)):
+        ridge, unknowns = best_ridge(objective, solution)
+        solution = objective.solve(replace(solution, ridge=ridge), optimiser)
+        solution = replace(solution, noise=objective.noise_levels(objective.residuals(solution), unknowns))
+        ridge_change = abs(np.log(ridge / max(before.ridge, 1e-300))) * context.plan.effort**2
+        if np.abs(np.log(solution.noise / before.noise)).max() < SAME_NOISE and ridge_change < SAME_RIDGE:
             break
-        if np.all(solution.noise < 1e-3 * problem.context.scale):
+        if np.all(solution.noise**2 < thresholds.EXACT / 10 * context.scale**2):
             break
     return solution
 
 
-def as_trained(problem: Problem, solution: Solution) -> Fitted:
-    """The weights as they are, with the noise levels and the loose prior that intervals need."""
-    solution = problem.solve(replace(solution, prior=1.0), Marquardt(0, fit_noise=True))
-    return Fitted(problem, solution)
+def correct(objective: Objective, start: Solution, *, parameters: bool = True) -> Fitted:
+    """Fit the nets from `start`. The result is on shorter segments if the whole ones cannot be followed."""
+    *short, _ = shooting.stages(objective) if objective.context.all_fixed else [objective]
+    start = replace(start, loss=np.inf)
 
+    def fit(stage: Objective, solution: Solution, rounds: int) -> Fitted:
+        return Fitted(stage, tune(stage, solution, rounds, parameters=parameters))
 
-def _lost(joined: Fitted, short: Fitted) -> bool:
-    """Whether joining the pieces lost the data, as it does in chaos or when the phase drifts."""
-    return joined.problem.error(joined.solution) > max(0.25, 4 * short.problem.error(short.solution))
-
-
-def correct(problem: Problem, start: Solution, *, parameters: bool = True) -> Fitted:
-    """Fit the nets from `start`. The result is on shorter pieces if the whole ones cannot be followed."""
-    stages = shooting.stages(problem) if shooting.all_fixed(problem.context) else [problem]
-    solution = replace(start, loss=np.inf)
-    if stages[1:] and start.states is not None:
-        # A theory that fits badly is far from the data, so short pieces start from the measurements.
-        guess = problem.context.guess
-        solution = replace(solution, states=np.where(np.isfinite(guess), guess, start.states))
-    stages[0].prepare(solution)
-    kept = first = Fitted(stages[0], tune(stages[0], solution, 4 if stages[1:] else 8, parameters))
-    for stage in stages[1:]:
-        joined = Fitted(stage, tune(stage, kept.solution, 6 if stage is problem else 1, parameters))
-        if _lost(joined, first):
+    if not short:
+        objective.prepare(start)
+        return fit(objective, start, ROUNDS)
+    # A theory that fits badly is far from the data, so short segments start from the measurements.
+    measured = replace(start, states=objective.context.shown_states(start.states))
+    short[0].prepare(measured)
+    kept = first = fit(short[0], measured, ROUNDS // 2)
+    for stage in (*short[1:], objective):
+        joined = fit(stage, kept.solution, ROUNDS if stage is objective else 1)
+        if shooting.lost(joined, first):
             break
         kept = joined
-    if stages[1:] and (kept.problem is not problem or problem.error(kept.solution) > problem.error(start)):
-        direct = Fitted(problem, tune(problem, replace(start, loss=np.inf), 8, parameters))
-        return kept if _lost(direct, first) else direct
-    return kept
+    if kept.objective is objective and kept.error() <= objective.error(start):
+        return kept
+    direct = fit(objective, start, ROUNDS)
+    return kept if shooting.lost(direct, first) else direct
 
 
-def loosen(fitted: Fitted) -> tuple[Fitted, np.ndarray, bool]:
-    """Refit with a prior that lets the correction be as large as the theory.
+def relax(fitted: Fitted) -> tuple[Fitted, np.ndarray, bool]:
+    """Refit with a ridge that lets the correction be as large as the theory.
 
-    The evidence's own prior forecasts best, but it shrinks the correction, and intervals then undercover.
+    The evidence's own ridge forecasts best, but it shrinks the correction, and intervals then undercover.
     Also gives the directions of θ that the nets absorb, which stay put, and whether the solver held.
     """
-    problem, solution = fitted
-    loose = min(solution.prior / 10, 1.0)
-    directions = absorbed_directions(Fitted(problem, replace(solution, prior=loose)))
-    while solution.prior > loose:
-        prior = loose if _costly(problem) else max(min(solution.prior / 100, 1e4), loose)
-        solution = problem.solve(
-            replace(solution, prior=prior), _steps(problem, 24 if prior == loose else 3, hold=directions.T)
-        )
+    objective, solution = fitted
+    context, relaxed = objective.context, min(solution.ridge / RELAXATION, RELAXED)
+    directions = absorbed_directions(Fitted(objective, replace(solution, ridge=relaxed)))
+    constraint = directions.T @ context.space.mean
+    stride = RELAXING_FACTOR ** (1 / context.plan.effort)
+    while (ridge := min(solution.ridge / stride, RELAXING_FROM)) > relaxed:
+        optimiser = _optimiser(objective, STEPS // 2, constraint=constraint)
+        solution = objective.solve(replace(solution, ridge=ridge), optimiser)
 
-    def settle(problem: Problem, solution: Solution) -> Solution:
-        for _ in range(4):
-            solution = problem.solve(solution, _steps(problem, 16, hold=directions.T))
-            if solution.converged or problem.error(solution) < NEGLIGIBLE:
-                return replace(solution, converged=True)
+    def settle(objective: Objective, solution: Solution) -> Solution:
+        for _ in range(SETTLING_ROUNDS):
+            solution = objective.solve(solution, _optimiser(objective, LAST_STEPS, constraint=constraint))
+            if Fitted(objective, solution).status() is not Status.MAX_STEPS:
+                break
         return solution
 
-    if not solution.converged:
-        exact = problem.error(solution) < NEGLIGIBLE
-        solution = replace(solution, converged=True) if exact else settle(problem, solution)
-    # A deep network has learned the solver's steps along with the dynamics, which does no harm.
-    share = 0.1 if set(problem.model.kinds) <= {"features", "off"} else 1.0
-    fitted, accurate = accuracy.checked(Fitted(problem, solution), share, settle, coarsen=False)
+    solution = settle(objective, replace(solution, ridge=relaxed))
+    # A trained network has learned the solver's steps along with the dynamics, which does no harm.
+    share = 1.0 if solution.correction and solution.correction.trains else SOLVER_SHARE
+    fitted, accurate = accuracy.checked(Fitted(objective, solution), share, settle, coarsen=False)
     return fitted, directions, accurate

@@ -1,33 +1,70 @@
-"""Pieces folded into the lanes of a tape, and the place of each residual in it."""
+"""Segments folded into the lanes of a tape, and the place of each residual in it."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from greyscape.data.pieces import Pieces
+from greyscape.data.segments import Segments
 from greyscape.fitting.context import Context
+from greyscape.model.caching import once
+from greyscape.model.likelihoods import Likelihood
 from greyscape.model.simulation import Tape
 
 
-class Residuals(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Observations:
     """One entry for each measurement, with successive measurements of the same thing side by side."""
 
     place: Int[np.ndarray, " residuals"]
     """In the flattened predictions."""
     row: Int[np.ndarray, " residuals"]
-    piece: Int[np.ndarray, " residuals"]
+    segment: Int[np.ndarray, " residuals"]
     name: Int[np.ndarray, " residuals"]
     follows: Bool[np.ndarray, " residuals"]
     """Whether the entry before is the same thing's previous measurement."""
-    target: Float[np.ndarray, " residuals"]
+    measured: Float[np.ndarray, " residuals"]
     weight: Float[np.ndarray, " residuals"]
+    """One over the known sd, or 1."""
+    likelihoods: tuple[Likelihood, ...]
 
-    def persistence(self, values: np.ndarray) -> float:
+    @once
+    def counts(self) -> Int[np.ndarray, " measured"]:
+        return np.bincount(self.name, minlength=len(self.likelihoods))
+
+    @once
+    def _families(self) -> list[tuple[Likelihood, np.ndarray]]:
+        return [(likelihood, np.flatnonzero(self.name == k)) for k, likelihood in enumerate(self.likelihoods)]
+
+    def _each(self, function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+        if len(self.likelihoods) == 1:
+            return function(self.likelihoods[0], *arrays)
+        result = np.empty(len(self.name))
+        for likelihood, own in self._families:
+            result[own] = function(likelihood, *(array[own] for array in arrays))
+        return result
+
+    def residuals(self, mean: np.ndarray) -> np.ndarray:
+        return self.weight * self._each(lambda own, y, m: own.residual(y, m), self.measured, mean)
+
+    def working(self, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The working residuals, and their derivatives by the means; neither is weighted yet."""
+        residuals = self._each(lambda own, y, m: own.working_residual(y, m), self.measured, mean)
+        return residuals, self._each(lambda own, m: own.slope(m), mean)
+
+    def constant(self) -> float:
+        """The part of −2 log likelihood that no unknown changes."""
+        return float(
+            np.sum(self._each(lambda own, y: own.constant(y), self.measured) - 2 * np.log(self.weight))
+        )
+
+    def squares(self, values: np.ndarray) -> Float[np.ndarray, " measured"]:
+        return np.bincount(self.name, values**2, len(self.likelihoods))
+
+    def autocorrelation(self, values: np.ndarray) -> float:
         """The correlation of successive values, of shape (residuals, ...), as a mean over any columns."""
         later = np.flatnonzero(self.follows)
         lagged = np.sum(values[later] * values[later - 1], axis=0)
@@ -38,25 +75,25 @@ class Residuals(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Layout:
     context: Context
-    pieces: Pieces
+    segments: Segments
     slots: int
     """The length of a lane."""
 
-    @cached_property
+    @once
     def _folded(self) -> tuple[np.ndarray, np.ndarray]:
-        lengths = self.pieces.lengths
+        lengths = self.segments.lengths
         begins = np.arange(len(lengths)) * self.slots
-        if 2 * lengths.min() <= self.slots and not (self.context.data.grid or self.context.encodes):
+        if 2 * lengths.min() <= self.slots and self.context.packs:
             at = 0
             for index, length in enumerate(lengths.tolist()):
                 at += -at % self.slots if at % self.slots + length > self.slots else 0
                 begins[index] = at
                 at += length
-        rows, piece = self.pieces.rows()
-        places = begins[piece] + rows - self.pieces.first[piece]
+        rows, segment = self.segments.rows()
+        places = begins[segment] + rows - self.segments.first[segment]
         owner = np.full((places[-1] // self.slots + 1) * self.slots, -1)
-        owner[places] = piece
-        # A slot with no piece repeats the row before it, so it costs no steps and computes nothing absurd.
+        owner[places] = segment
+        # A slot with no segment repeats the row before it, so it costs no steps and computes nothing absurd.
         source = np.searchsorted(places, np.arange(len(owner)), side="right") - 1
         return rows[source].reshape(-1, self.slots), owner.reshape(-1, self.slots)
 
@@ -65,55 +102,85 @@ class Layout:
         return self._folded[0]
 
     @property
-    def piece(self) -> Int[np.ndarray, "lanes slots"]:
+    def segment(self) -> Int[np.ndarray, "lanes slots"]:
         """-1 in a slot that is only padding."""
         return self._folded[1]
 
-    @cached_property
+    @once
     def begins(self) -> Bool[np.ndarray, "lanes slots"]:
-        return (self.piece >= 0) & (self.rows == self.pieces.first[self.piece])
+        return (self.segment >= 0) & (self.rows == self.segments.first[self.segment])
 
-    @cached_property
-    def given(self) -> Bool[np.ndarray, "pieces states"]:
+    @once
+    def given(self) -> Bool[np.ndarray, "segments states"]:
         """Which starts `[initial]` gives. The others are unknowns."""
-        context, pieces = self.context, self.pieces
-        at_start = pieces.opens & (pieces.first == context.data.offsets[context.series[pieces.first]])
+        context, segments = self.context, self.segments
+        at_start = segments.opens & (segments.first == context.data.offsets[context.series[segments.first]])
         given = [
-            pieces.opens if read else at_start & (start.kind != "estimated")
+            segments.opens if read else at_start & (start.kind != "estimated")
             for start, read in zip(context.system.initial, context.read_off, strict=True)
         ]
-        return np.array(given, bool).reshape(len(given), len(pieces)).T
+        return np.array(given, bool).reshape(len(given), len(segments)).T
 
-    @cached_property
+    @once
+    def estimated(self) -> Bool[np.ndarray, "segments starts"]:
+        return ~self.given[:, : self.context.start_count]
+
+    @once
+    def start_bounds(self) -> Float[np.ndarray, "2 segments starts"]:
+        """A range in `[initial]` bounds the start of a series, but not of a later segment."""
+        context, first = self.context, self.segments.first
+        ends = np.array([[start.low, start.high] for start in context.system.initial[: context.start_count]])
+        at_start = first == context.data.offsets[context.series[first]]
+        return np.where(at_start[:, None], ends.reshape(-1, 2).T[:, None], [[[-np.inf]], [[np.inf]]])
+
+    @once
+    def first_starts(self) -> Float[np.ndarray, "segments starts"]:
+        """Before any fit: as the measurements show them, or else the middle of their range, or 0."""
+        low, high = self.start_bounds
+        middle = np.where(np.isfinite(high - low), np.nan_to_num(low) / 2 + np.nan_to_num(high) / 2, 0.0)
+        shown = self.context.guess[self.segments.first] if self.context.start_count else middle
+        return np.where(np.isfinite(shown), shown, middle).clip(low, high)
+
+    @once
+    def _frames(self) -> np.ndarray:
+        return self.context.start_frames(self.rows[:, 0])[:, None]
+
+    def given_starts(self, lanes: np.ndarray, starts: Float[np.ndarray, "segments starts"]) -> np.ndarray:
+        """For each slot of these lanes, the start of its segment; on a grid, the lane's first frame."""
+        return self._frames[lanes] if self.context.data.grid else starts[self.segment[lanes]]
+
+    @once
     def slot_of_each_row(self) -> Int[np.ndarray, " used"]:
         """In the flattened tape. A row in several windows counts once, where it is nearest to a start."""
-        slots = np.flatnonzero((self.piece >= 0) & self.pieces.used[self.rows])
+        slots = np.flatnonzero((self.segment >= 0) & self.segments.used[self.rows])
         rows = self.rows.ravel()[slots]
         if not self.context.spec.windows:
             return slots
-        order = np.argsort(rows - self.pieces.first[self.piece.ravel()[slots]], kind="stable")
+        order = np.argsort(rows - self.segments.first[self.segment.ravel()[slots]], kind="stable")
         return np.sort(slots[order][np.unique(rows[order], return_index=True)[1]])
 
-    def by_row(self, array: Float[np.ndarray, "lanes slots *rest"]) -> Float[np.ndarray, "rows *rest"]:
-        """NaN in the rows that no piece has. Where windows overlap, a row keeps the start of its own."""
-        result = np.full((len(self.pieces.used), *array.shape[2:]), np.nan)
-        for slots in (self.piece >= 0, self.begins):
+    def by_row(
+        self, array: Float[Array | np.ndarray, "lanes slots *rest"]
+    ) -> Float[np.ndarray, "rows *rest"]:
+        """NaN in the rows that no segment has. Where windows overlap, a row keeps the start of its own."""
+        result = np.full((len(self.segments.used), *array.shape[2:]), np.nan)
+        for slots in (self.segment >= 0, self.begins):
             result[self.rows[slots]] = array[slots]
         return result
 
     def tape(self, lanes: np.ndarray) -> Tape:
         """The tape of these lanes, whose index may have any shape."""
         context, data = self.context, self.context.data
-        rows, piece, begins = self.rows[lanes], self.piece[lanes], self.begins[lanes]
+        rows, segment, begins = self.rows[lanes], self.segment[lanes], self.begins[lanes]
         time = data.time[rows]
         return Tape(
             t=time + data.origin[context.series[rows]],
             span=np.where(begins, 0.0, np.diff(time, prepend=time[..., :1])),
             clock=context.clock[rows],
             inputs=data.inputs[rows].astype(float),
-            jumps=data.jumps[rows] * (piece >= 0)[..., None],
+            jumps=data.jumps[rows] * (segment >= 0)[..., None],
             begins=begins,
-            by_formula=self.given[piece] & begins[..., None],
+            by_formula=self.given[segment] & begins[..., None],
             extras={key: np.nan_to_num(column[rows].astype(float)) for key, column in data.extras.items()},
             window=np.nan_to_num(data.measured[rows].astype(float)) if context.encodes else None,
         )
@@ -121,27 +188,31 @@ class Layout:
     def counted(self, lanes: np.ndarray) -> Bool[np.ndarray, "*lanes slots measured *grid"]:
         """Which predictions have a residual. A measurement that a start is read from has none."""
         context, data = self.context, self.context.data
-        rows, piece = self.rows[lanes], self.piece[lanes]
+        rows, segment = self.rows[lanes], self.segment[lanes]
         counted = np.repeat(
-            ((piece >= 0) & self.pieces.used[rows])[..., None], data.measured.shape[1], axis=-1
+            ((segment >= 0) & self.segments.used[rows])[..., None], data.measured.shape[1], axis=-1
         )
-        opening = self.begins[lanes] & (self.pieces.opens[piece] | bool(data.grid))
+        opening = self.begins[lanes] & (self.segments.opens[segment] | bool(data.grid))
         counted[..., sorted(set().union(*context.read_off))] &= ~opening[..., None]
         return counted.reshape(counted.shape + (1,) * len(data.grid)) & np.isfinite(data.measured[rows])
 
-    @cached_property
-    def residuals(self) -> Residuals:
+    @once
+    def observations(self) -> Observations:
         context = self.context
         counted = self.counted(np.arange(len(self.rows)))
         place = np.flatnonzero(counted)
         slot, what = np.divmod(place, context.width)
-        rows, pieces = self.rows.ravel(), self.piece.ravel()
-        chain = (pieces if context.dynamic else context.series[rows])[slot] * context.width + what
-        order = np.argsort(chain, kind="stable")
+        rows, segments = self.rows.ravel(), self.segment.ravel()
+        chain = (segments if context.dynamic else context.series[rows])[slot] * context.width + what
+        if context.replicates is None:
+            order = np.argsort(chain, kind="stable")
+        else:  # Replicates are shuffled. Sorted by their values, they would look like correlated noise.
+            shuffle = np.random.default_rng(0).random(len(context.series))[rows[slot]]
+            order = np.lexsort([shuffle, context.replicates[rows[slot]], chain])
         place, slot = place[order], slot[order]
-        name = what[order] // (context.width // counted.shape[2])
-        follows = np.diff(chain[order], prepend=-1) == 0
-        target = context.comparable(self.rows).ravel()[place]
-        return Residuals(
-            place, rows[slot], pieces[slot], name, follows, target, 1 / context.data.sd[rows[slot], name]
+        name, follows = what[order] // context.cells, np.diff(chain[order], prepend=-1) == 0
+        measured = context.data.measured[self.rows].ravel()[place].astype(float)
+        weight = 1 / context.data.sd[rows[slot], name]
+        return Observations(
+            place, rows[slot], segments[slot], name, follows, measured, weight, context.likelihoods
         )

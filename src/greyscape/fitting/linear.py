@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.linalg import lapack
+
+from greyscape.model.caching import once
 
 Solve = Callable[[np.ndarray], np.ndarray]
 
@@ -29,6 +30,8 @@ class Columns:
         is_sparse = (touched[own] < len(local) // 4) & (len(own) > FEW_LOCALS)
         self.heads = np.flatnonzero(free[size:])
         self.dense, self.sparse = np.concatenate([own[~is_sparse], size + self.heads]), own[is_sparse]
+        self.fitted = np.r_[free[local].any(axis=0), free[size:]]
+        """Which columns of a Jacobian have a free unknown."""
         self.dense_places = self._places(own[~is_sparse])
         self.sparse_places = self._places(self.sparse)
 
@@ -43,8 +46,15 @@ class Linear:
     """The residual r + J·δ, weighted. Vectors of unknowns are whole, with zeros for those that are fixed."""
 
     def __init__(
-        self, columns: Columns, residual: np.ndarray, jacobian: np.ndarray, weight: np.ndarray
+        self,
+        columns: Columns,
+        residual: np.ndarray,
+        jacobian: np.ndarray,
+        weight: np.ndarray,
+        broken: Any = False,
     ) -> None:
+        """`broken` marks the Jacobian's columns in which derivatives that were not finite are taken as 0."""
+        self.finite = not np.any(broken & columns.fitted)
         self.columns, self.residual = columns, residual * weight
         count, local = len(columns.dense) - len(columns.heads), columns.local.shape[1]
         self.dense = np.zeros((len(residual), len(columns.dense)))
@@ -70,7 +80,7 @@ class Linear:
         result = self.dense @ change[self.columns.dense]
         return result if self.sparse is None else result + self.sparse @ change[self.columns.sparse]
 
-    def pull(self, vector: Float[np.ndarray, "residuals *k"]) -> Float[np.ndarray, "unknowns *k"]:
+    def transposed(self, vector: Float[np.ndarray, "residuals *k"]) -> Float[np.ndarray, "unknowns *k"]:
         """Jᵀ·v"""
         result = np.zeros((self.columns.size, *vector.shape[1:]))
         result[self.columns.dense] = self.dense.T @ vector
@@ -78,13 +88,13 @@ class Linear:
             result[self.columns.sparse] = self.sparse.T @ vector
         return result
 
-    @cached_property
+    @once
     def _gram(self) -> tuple[np.ndarray, Any, Any]:
         if self.sparse is None:
             return self.dense.T @ self.dense, None, None
         return self.dense.T @ self.dense, (self.sparse.T @ self.sparse).tocsc(), self.sparse.T @ self.dense
 
-    @cached_property
+    @once
     def diagonal(self) -> Float[np.ndarray, " unknowns"]:
         result = np.zeros(self.columns.size)
         result[self.columns.dense] = np.diag(self._gram[0])
@@ -92,8 +102,10 @@ class Linear:
             result[self.columns.sparse] = self._gram[1].diagonal()
         return result
 
-    def inverse(self, ridge: Any, hold: Float[np.ndarray, "constraints unknowns"] | None = None) -> Solve:
-        """v ↦ (JᵀJ + diag(ridge))⁻¹·v, among the changes δ that have hold·δ = 0.
+    def inverse(
+        self, ridge: Any, constraint: Float[np.ndarray, "constraints unknowns"] | None = None
+    ) -> Solve:
+        """v ↦ (JᵀJ + diag(ridge))⁻¹·v, among the changes δ that have constraint·δ = 0.
 
         The local unknowns are eliminated first, so the cost grows in step with their number.
         """
@@ -124,26 +136,26 @@ class Linear:
                 result[local] = blocks.solve(vector[local]) - response @ result[dense]
             return result
 
-        if hold is None or not len(hold):
+        if constraint is None or not len(constraint):
             return solve
-        moves = responses(solve, hold)
+        moves = responses(solve, constraint)
 
         def held(vector: np.ndarray) -> np.ndarray:
             free = solve(vector)
-            return free - moves @ (hold @ free)
+            return free - moves @ (constraint @ free)
 
         return held
 
     def unexplained(self, vectors: np.ndarray, ridge: Any = 0.0) -> np.ndarray:
         """What is left of these residual vectors once the unknowns are fitted to each."""
-        return vectors - self.apply(self.inverse(ridge)(self.pull(vectors)))
+        return vectors - self.apply(self.inverse(ridge)(self.transposed(vectors)))
 
 
 def responses(
-    solve: Solve, hold: Float[np.ndarray, "constraints unknowns"]
+    solve: Solve, constraint: Float[np.ndarray, "constraints unknowns"]
 ) -> Float[np.ndarray, "unknowns constraints"]:
-    """The changes of all unknowns that move each of `hold`'s values by 1 at the least cost in loss."""
-    moves = solve(np.ascontiguousarray(hold.T))
-    covariance = hold @ moves
+    """The changes of all unknowns that move each constrained value by 1 at the least cost in loss."""
+    moves = solve(np.ascontiguousarray(constraint.T))
+    covariance = constraint @ moves
     size = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
     return (moves / size) @ np.linalg.pinv(covariance / np.outer(size, size), hermitian=True) / size

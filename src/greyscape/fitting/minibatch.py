@@ -16,12 +16,13 @@ from jax import lax
 from jaxtyping import Array
 
 from greyscape.fitting.monitor import Monitor
-from greyscape.fitting.problem import Problem, Solution
+from greyscape.fitting.objective import Objective, Solution
 from greyscape.model.equations import known_values
 from greyscape.model.functions import FUNCTIONS
 from greyscape.model.integration import Method
-from greyscape.model.parts import Model
+from greyscape.model.likelihoods import Likelihood
 from greyscape.model.simulation import simulate_lane
+from greyscape.model.structure import Model
 from greyscape.model.terms import Moments, Terms, Trace
 from greyscape.study.expressions import Expr
 
@@ -51,36 +52,46 @@ class Penalty(NamedTuple):
 def regularize(model: Model, formula: Expr, weights: Any, trace: Trace) -> Array:
     """A regularizer's value at the trace's own parameters."""
     moments = Moments.of(formula)
-    known = known_values(model, trace.setting, trace.unit.mean(0))
+    known = known_values(model, trace.setting, trace.scaled.mean(0))
     return moments.regularizer(
-        formula, moments(Terms(model, trace, 0 * trace.unit[0])), weights, known, FUNCTIONS
+        formula, moments(Terms(model, trace, 0 * trace.scaled[0])), weights, known, FUNCTIONS
     )
 
 
 @dataclass(frozen=True)
-class _Objective:
+class _BatchLoss:
     """The loss of one batch. Equal objectives share one compiled loop."""
 
     model: Model
+    families: tuple[type[Likelihood], ...]
     method: Method
     substeps: int
     penalty: Expr | None
 
     def __call__(self, weights: dict[str, Any], fixed: dict[str, Any], batch: dict[str, Any]) -> Array:
-        model, setting, network = self.model, fixed["setting"], weights["network"]
-        unit = jnp.clip(weights["unit"], *fixed["bounds"])[batch["entries"]] + batch["moved"][:, None]
+        model, setting, correction = self.model, fixed["setting"], weights["correction"]
+        scaled = jnp.clip(weights["scaled"], *fixed["bounds"])[batch["entries"]] + batch["moved"][:, None]
         lane = functools.partial(
-            simulate_lane, model, self.method, setting, network, self.substeps, limits=fixed["limits"]
+            simulate_lane, model, self.method, setting, correction, self.substeps, limits=fixed["limits"]
         )
-        result = jax.vmap(lane)(batch["tape"], unit, batch["given"])
-        residual = (result.comparable - batch["target"]) * batch["weight"]
+        result = jax.vmap(lane)(batch["tape"], scaled, batch["given"])
+        columns = zip(
+            self.families,
+            fixed["floors"],
+            *(jnp.moveaxis(a, 2, 0) for a in (batch["measured"], result.predicted)),
+            strict=True,
+        )
+        residual = (
+            jnp.stack([family(floor).residual(y, mean, jnp) for family, floor, y, mean in columns], 2)
+            * batch["weight"]
+        )
         loss = jnp.sum(residual**2) / jnp.maximum(jnp.sum(batch["weight"] > 0), 1)
         if self.penalty is None:
             return loss
-        points, unit = jax.tree.map(
-            lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), (result.points, unit)
+        points, scaled = jax.tree.map(
+            lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), (result.points, scaled)
         )
-        trace = Trace(setting, network, points, unit, fixed["extent"])
+        trace = Trace(setting, correction, points, scaled, fixed["extent"])
         return loss + fixed["penalty"] * regularize(model, self.penalty, fixed["weights"], trace)
 
 
@@ -129,7 +140,10 @@ class Schedule:
         """`batches` draws those of one round. `wide` keeps float64; `own` are relative rates by name."""
         relative = _RATES | own
         rates = jax.tree.map_with_path(
-            lambda path, _: next((relative[p.key] for p in path if getattr(p, "key", 0) in relative), 1.0),
+            lambda path, _: next(
+                (relative[key] for p in path if (key := jax.tree_util.keystr((p,), simple=True)) in relative),
+                1.0,
+            ),
             weights,
         )
         rounds, began = math.ceil(self.steps / ROUND), time.monotonic()
@@ -151,12 +165,12 @@ class Schedule:
         return jax.tree.map(lambda array: np.asarray(array, float), carry[0])
 
 
-def needs_float64(problem: Problem, trace: Trace) -> bool:
+def needs_float64(objective: Objective, trace: Trace) -> bool:
     """Whether float32 would lose a value's variation, or overflow its square."""
-    context = problem.context
+    context = objective.context
     low, high, spread = trace.extent
     sizes = np.abs(
-        [*low, *high, *context.setting.constants, *context.values(np.array([[0.0], [1.0]])).ravel()]
+        [*low, *high, *context.setting.constants, *context.space.values(np.array([[0.0], [1.0]])).ravel()]
     )
     return bool(
         context.setting.record is not None
@@ -168,7 +182,10 @@ def needs_float64(problem: Problem, trace: Trace) -> bool:
 
 @dataclass(frozen=True)
 class Minibatch:
-    """The starts stay as they are. If the nets see θ, each piece gets a fresh draw and only weights train."""
+    """The starts stay as they are.
+
+    If the nets see θ, each segment gets a fresh draw and only weights train.
+    """
 
     schedule: Schedule
     batch: int
@@ -176,9 +193,9 @@ class Minibatch:
     """Of the data, for their extent."""
     penalty: Penalty | None = None
 
-    def __call__(self, problem: Problem, start: Solution) -> Solution:
-        context, layout, model = problem.context, problem.layout, problem.model
-        grid, lanes, starts = context.data.grid, len(layout.rows), problem.starts(start)
+    def __call__(self, objective: Objective, start: Solution) -> Solution:
+        context, layout, model = objective.context, objective.layout, objective.model
+        grid, lanes, starts = context.data.grid, len(layout.rows), objective.starts(start)
         size, draws = (
             min(self.batch, lanes) if model.cancels is None else self.batch,
             model.cancels is not None,
@@ -193,13 +210,14 @@ class Minibatch:
                 (ROUND, size),
             )
             rows, counted = layout.rows[chosen], layout.counted(chosen)
-            given = context.start_frames(rows[..., 0].ravel()) if grid else starts[layout.piece[chosen]]
+            given = context.start_frames(rows[..., 0].ravel()) if grid else starts[layout.segment[chosen]]
             return {
                 "tape": layout.tape(chosen),
-                "entries": context.entries(rows),
-                "moved": draws * (rng.random((ROUND, size, len(context.labels))) - context.mean @ start.unit),
+                "entries": context.space.entries(rows),
+                "moved": draws
+                * (rng.random((ROUND, size, context.space.count)) - context.space.mean @ start.scaled),
                 "given": given.reshape(ROUND, size, 1, *given.shape[1:]) if grid else given,
-                "target": np.where(counted, context.comparable(rows), 0.0),
+                "measured": np.where(counted, context.data.measured[rows], 1.0),
                 "weight": counted
                 / (context.data.sd[rows] * context.scale).reshape(*rows.shape, -1, *padding),
             }
@@ -207,7 +225,8 @@ class Minibatch:
         low, high = self.trace.extent[:2, : len(model.initial)].reshape(2, -1, *padding)
         fixed: dict[str, Any] = {
             "setting": context.setting,
-            "bounds": problem.bounds(problem.first_head)[:, : len(start.unit)],
+            "bounds": context.space.bounds,
+            "floors": [likelihood.floor for likelihood in context.likelihoods],
             # A trial that runs away is held near the data, so that its gradient still points back.
             "limits": (low - 3 * (high - low) - np.abs(low), high + 3 * (high - low) + np.abs(high)),
             "extent": self.trace.extent,
@@ -216,21 +235,27 @@ class Minibatch:
         }
         spans = layout.tape(np.arange(min(lanes, 1 if grid else 1000))).span
         fixed_step = (
-            problem.solver
-            if problem.solver.method == "rk4"
-            else problem.solver._replace(method="rk4", level=3)
+            objective.predictor
+            if objective.predictor.method == "rk4"
+            else objective.predictor._replace(method="rk4", level=3)
         )
-        method: Method = "stiff" if problem.solver.method == "stiff" else "rk4"
+        method: Method = "stiff" if objective.predictor.method == "stiff" else "rk4"
         substeps = int(np.clip(np.quantile(fixed_step.accuracy(spans), 0.95), 1, 256))
-        objective = _Objective(model, method, substeps, self.penalty and self.penalty.formula)
-        weights = {"network": start.network, "unit": start.unit}
+        loss = _BatchLoss(
+            model,
+            tuple(map(type, context.likelihoods)),
+            method,
+            substeps,
+            self.penalty and self.penalty.formula,
+        )
+        weights = {"correction": start.correction, "scaled": start.scaled}
         trained = self.schedule.run(
-            objective,
+            loss,
             weights,
             fixed,
             batches,
-            wide=needs_float64(problem, self.trace),
-            unit=0.0 if draws else 0.2,
+            wide=needs_float64(objective, self.trace),
+            scaled=0.0 if draws else 0.2,
         )
-        unit = start.unit if draws else np.clip(trained["unit"], *fixed["bounds"])
-        return replace(start, unit=unit, network=trained["network"], loss=math.inf)
+        scaled = start.scaled if draws else np.clip(trained["scaled"], *fixed["bounds"])
+        return replace(start, scaled=scaled, correction=trained["correction"], loss=math.inf)

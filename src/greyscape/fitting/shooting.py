@@ -1,4 +1,4 @@
-"""Multiple shooting: fit short pieces first, since one long shot sticks in the wrong period."""
+"""Multiple shooting: fit short segments first, since one long shot sticks in the wrong period."""
 
 from __future__ import annotations
 
@@ -6,52 +6,64 @@ from dataclasses import replace
 
 import numpy as np
 
-from greyscape.data.pieces import Pieces, cut, sample
+from greyscape.data.segments import Segments, cut, sample
+from greyscape.fitting import thresholds
 from greyscape.fitting.context import Context
-from greyscape.fitting.problem import Problem
+from greyscape.fitting.objective import Fitted, Objective
 
+SHORTEST_IF_FIXED, SHORTEST, MEASUREMENTS_PER_START = 4, 10, 3
+"""Rows in the first segments: more where hidden states must be inferred, and enough for each unknown
+start."""
+GROWTH = 5
+"""How many times longer the segments are at each stage."""
 LONGEST_SAMPLED = 128
+"""Rows in a segment of a sample, unless too little happens in so few."""
+TELLING = 0.1
+"""The share of segments in which a measured name must change by its own spread."""
 
 
-def all_fixed(context: Context) -> bool:
-    equations = context.system.equations
-    return set(equations.fixed) == set(equations.states)
+def lost(joined: Fitted, short: Fitted) -> bool:
+    """Whether joining the segments lost the data, as it does in chaos or when the phase drifts."""
+    return joined.error() > max(thresholds.LOST, thresholds.LOST_FACTOR * short.error())
 
 
-def stages(problem: Problem, shortest: int = 0) -> list[Problem]:
-    """The problem on ever longer pieces, ending with itself."""
-    context, equations = problem.context, problem.model.equations
+def stages(objective: Objective, shortest: int = 0) -> list[Objective]:
+    """The problem on ever longer segments, ending with itself."""
+    context, equations = objective.context, objective.model.equations
     result = []
-    if problem.count:
+    if context.start_count:
         length = shortest or max(
-            4 if all_fixed(context) else 10, 3 * problem.count // len(equations.measured)
+            SHORTEST_IF_FIXED if context.all_fixed else SHORTEST,
+            MEASUREMENTS_PER_START * context.start_count // len(equations.measured),
         )
-        while 2 * length <= problem.pieces.counts().max():
-            result.append(problem.on(cut(problem.pieces, context.data, length)))
-            length *= 5
-    return [*result, problem]
+        while 2 * length <= objective.segments.counts().max():
+            result.append(objective.on(cut(objective.segments, context.data, length)))
+            length *= GROWTH
+    return [*result, objective]
 
 
 def _telling_length(context: Context, most: int) -> int:
-    """Rows in a sampled piece. Densely sampled series need more of them to show anything happen."""
+    """Rows in a sampled segment. Densely sampled series need more of them to show anything happen."""
     measured, length = context.data.measured, LONGEST_SAMPLED
     while 2 * length <= most:
         rows = np.linspace(0, len(measured) - length - 1, 1000).astype(int)
-        change = np.abs(context.comparable(rows + length) - context.comparable(rows))
-        if np.mean(change > context.scale * context.data.sd[rows], where=np.isfinite(change)) > 0.1:
+        change = np.abs(context.stabilised(measured[rows + length]) - context.stabilised(measured[rows]))
+        if np.mean(change > context.scale * context.data.sd[rows], where=np.isfinite(change)) > TELLING:
             break
         length *= 2
     return length
 
 
-def within(context: Context, pieces: Pieces, residuals: int, rng: np.random.Generator) -> Pieces:
-    """The pieces themselves if they have at most this many residuals, or else a random sample of them."""
+def within(context: Context, segments: Segments, residuals: int, rng: np.random.Generator) -> Segments:
+    """The segments themselves if they have at most this many residuals, or else a random sample of them."""
     rows = max(residuals // context.width, 2)
-    if pieces.lengths.sum() <= rows:
-        return pieces
+    if segments.lengths.sum() <= rows:
+        return segments
     if context.data.grid and context.dynamic:
         # A field's first frames are kept, as they need no start but their own.
-        return sample(replace(pieces, stop=np.minimum(pieces.stop, pieces.first + max(rows, 4))), rows, rng)
-    if pieces.lengths.max() > rows // 4:
-        pieces = cut(pieces, context.data, _telling_length(context, rows // 2))
-    return sample(pieces, rows, rng)
+        return sample(
+            replace(segments, stop=np.minimum(segments.stop, segments.first + max(rows, 4))), rows, rng
+        )
+    if segments.lengths.max() > rows // 4:
+        segments = cut(segments, context.data, _telling_length(context, rows // 2))
+    return sample(segments, rows, rng)

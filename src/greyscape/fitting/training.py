@@ -11,75 +11,129 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from greyscape.data.pieces import Pieces, cut
-from greyscape.fitting import building, shooting
+from greyscape.data.segments import Segments, cut
+from greyscape.fitting import search
+from greyscape.fitting.baseline import Baseline
 from greyscape.fitting.context import Context
 from greyscape.fitting.minibatch import ROUND, Minibatch, Penalty, Schedule, needs_float64, regularize
 from greyscape.fitting.monitor import Monitor
-from greyscape.fitting.problem import Fitted, Problem, Solution, Solver
-from greyscape.model.equations import TIME_WAVES
-from greyscape.model.parts import Model
-from greyscape.model.simulation import encode
-from greyscape.model.terms import Trace
+from greyscape.fitting.objective import Fitted, Objective, Solution
+from greyscape.fitting.unknowns import PARAMETERS
+from greyscape.model import structure
+from greyscape.model.caching import once
+from greyscape.model.corrections import TIME_WAVES, Body, Coding, Encoder, Perceptron, Shortcut, UserModule
+from greyscape.model.predictors import Simulation
+from greyscape.model.structure import Model
 from greyscape.study.errors import StudyError
 from greyscape.study.expressions import Expr
 
 HORIZON = 8
-"""The least number of rows in a training piece, where series are long enough to be cut."""
+"""The least number of rows in a training segment, where series are long enough to be cut."""
 
 
-@dataclass(frozen=True)
+WIDTH, RATE = 32, 0.03
+"""Muon's learning rate for layers of this width. It falls with the root of the width."""
+WARM_RATE = 0.2
+"""Of a training that goes on from another, as a share of the rate."""
+ONE_STEP_SHARE, HORIZON_RATE = 0.7, 0.15
+"""The share of the steps that are on one-step windows, and of the rate that whole horizons then get."""
+READER_STEPS, READER_RATE, READER_BATCH, READER_SHARE = 400, 0.5, 32, 0.1
+"""Of the parameters' encoder. The last is its share of `fit.minutes`."""
+
+
+@dataclass(frozen=True, eq=False)
 class Trainer:
-    """What all of one fit's trainings share."""
+    """Trains on the data of one baseline."""
 
-    context: Context
-    trace: Trace
-    scales: np.ndarray
-    seed: int
+    base: Baseline
     monitor: Monitor
-    module: list[np.ndarray] | None
-    large: bool
+    module: Any
+    """The user's own network."""
 
-    def _sizes(self) -> tuple[int, ...]:
-        options = self.context.spec.fit
-        deep = self.large and not self.context.encodes
-        width = 64 if deep and not self.context.data.grid else 32
-        return (options.width or width,) * (options.depth or (3 if deep else 2))
+    @property
+    def context(self) -> Context:
+        return self.base.context
+
+    @property
+    def _activation(self) -> str:
+        return self.context.spec.fit.activation or "tanh"
 
     def _schedule(self, name: str, steps: float, rate: float, share: float) -> Schedule:
         options = self.context.spec.fit
         seconds = 60 * options.minutes * share if options.minutes else math.inf
-        return Schedule(
-            name,
-            math.ceil(steps),
-            rate * (options.learning_rate or 0.03 * math.sqrt(32 / self._sizes()[0])),
-            self.seed,
-            self.monitor,
-            seconds,
-        )
+        rate *= options.learning_rate or RATE * math.sqrt(WIDTH / self.context.plan.layers[0])
+        return Schedule(name, math.ceil(steps), rate, self.base.seed, self.monitor, seconds)
 
-    def fresh(self, model: Model, start: Solution, pieces: Pieces) -> Solution:
+    @once
+    def piecewise(self) -> Solution:
+        """The theory's solution with states for minibatches to start from: near the data at every row."""
+        context, (objective, solution) = self.context, self.base.theory
+        if not context.start_count or not context.all_fixed or all(context.read_off):
+            return solution
+        if len(context.state_columns) < context.start_count:
+            short = objective.on(cut(self.base.segments, context.data, HORIZON // 2))
+            starts_alone = replace(search.ROUGH, iterations=5, fixed={PARAMETERS: True})
+            solution = short.solve(replace(solution, states=context.guess), starts_alone)
+        assert solution.states is not None
+        measured = np.isin(np.arange(context.start_count), list(context.state_columns))
+        return replace(solution, states=np.where(measured, context.guess, solution.states))
+
+    def fresh(self, model: Model, start: Solution) -> Solution:
         """`start` with a new network, whose output is zero at its parameters."""
-        rng = np.random.default_rng(self.seed)
-        context = self.context
-        network = building.make_network(
-            context, model, self.trace, self.scales, sizes=self._sizes(), rng=rng, module=self.module
-        )
+        context, trace, layers = self.context, self.base.trace, self.context.plan.layers
+        rng = np.random.default_rng(self.base.seed)
         if model.cancels is not None:
-            network |= {"reference": context.mean @ start.unit, "gains": -np.ones(len(self.scales))}
+            trace = trace._replace(scaled=rng.random(trace.scaled.shape))
         if model.latent:
-            network["encoder"] = building.make_encoder(
-                windows(context, pieces), (*self._sizes()[1:], model.latent), rng
+            latent = np.c_[rng.random(len(trace.scaled)), rng.normal(size=(len(trace.scaled), model.latent))]
+            trace = trace._replace(points=trace.points._replace(latent=latent))
+
+        def body(seen: np.ndarray, own: int) -> Body:
+            if self.module is None:
+                return Perceptron.of(seen, own, layers, self._activation, rng)
+            return UserModule.of(seen, self.module)
+
+        correction = self.base.correction(model, body, trace)
+        if model.cancels is not None:
+            shortcut = Shortcut(context.space.mean @ start.scaled, -np.ones(len(model.formulas)))
+            correction = correction._replace(shortcut=shortcut)
+        if model.latent:
+            encoder = Encoder.of(
+                windows(context, self.base.segments), (*layers[1:], model.latent), self._activation, rng
             )
-            network["courses"] = [np.zeros((TIME_WAVES, model.latent)) for _ in model.active]
-        return replace(start, network=network, prior=0.0)
+            courses = [np.zeros((TIME_WAVES, model.latent)) for _ in model.active]
+            correction = correction._replace(coding=Coding(encoder, courses))
+        return replace(start, correction=correction, ridge=0.0)
+
+    def hybrid(self, segments: Segments) -> Fitted:
+        """With a network that does not see θ, trained on these segments."""
+        base, model = self.base, structure.hybrid(self.context.system, "trained")
+        solution = self.train(
+            "training the hybrid", model, segments, base.predictor, self.fresh(model, self.piecewise)
+        )
+        objective = base.objective(model, 2 * self.context.plan.pilot_sample)
+        return Fitted(objective.on(replace(objective.segments, used=segments.used)), solution)
+
+    def continued(
+        self, name: str, earlier: Fitted, effort: float, penalty: Penalty | None = None
+    ) -> Solution:
+        """A network that was trained on some of these data, after a little more on all of them."""
+        (objective, solution), segments = earlier, self.base.segments
+        start = replace(solution, states=self.piecewise.states)
+        if solution.states is not None and start.states is not None and objective.model.cancels is not None:
+            start = replace(
+                start, states=np.where(np.isfinite(solution.states), solution.states, start.states)
+            )
+        return self.train(
+            name, objective.model, segments, objective.predictor, start, penalty, effort=effort, warm=True
+        )
 
     def train(
         self,
         name: str,
         model: Model,
-        pieces: Pieces,
-        solver: Solver,
+        segments: Segments,
+        predictor: Simulation,
         start: Solution,
         penalty: Penalty | None = None,
         *,
@@ -87,68 +141,69 @@ class Trainer:
         warm: bool = False,
     ) -> Solution:
         """On large data, one-step windows come first, as they are cheap; then the whole horizon."""
-        context, options = self.context, self.context.spec.fit
-        cells = math.prod(context.data.grid)
-        if context.dynamic and not (context.encodes or context.spec.windows or context.data.grid):
-            pieces = cut(pieces, context.data, HORIZON)
-        restartable = all(context.read_off) if context.data.grid else shooting.all_fixed(context)
-        if context.data.grid and context.dynamic:
-            length = max(4096 // cells, 2)
-            pieces = (
-                context.windows(pieces.used, length, length)
+        context, options, plan = self.context, self.context.spec.fit, self.context.plan
+        restartable = all(context.read_off) if context.data.grid else context.all_fixed
+        if context.cuttable:
+            segments = cut(segments, context.data, HORIZON)
+        elif context.data.grid:
+            length = plan.field_segment(context.cells)
+            segments = (
+                context.windows(segments.used, length, length)
                 if restartable
-                else replace(pieces, stop=np.minimum(pieces.stop, pieces.first + 4 * length))
+                else replace(segments, stop=np.minimum(segments.stop, segments.first + 4 * length))
             )
-        stages = [(pieces, 1.0, 0.2 if warm else 1.0)]
-        if self.large and context.dynamic and restartable and not (context.encodes or warm):
-            stages = [(context.windows(pieces.used, 1, 1), 0.7, 1.0), (pieces, 0.3, 0.15)]
-        # Few data are learned in few steps, and more would only learn their noise.
-        most = 800 if context.encodes else 2000 if context.data.grid or not self.large else 3000
-        usual = np.clip(2 * pieces.counts().sum() * context.width, 400, most)
+        stages = [(segments, 1.0, WARM_RATE if warm else 1.0)]
+        if plan.may_train and context.dynamic and restartable and not (context.encodes or warm):
+            stages = [
+                (context.windows(segments.used, 1, 1), ONE_STEP_SHARE, 1.0),
+                (segments, 1 - ONE_STEP_SHARE, HORIZON_RATE),
+            ]
         solution = start
         for index, (part, share, rate) in enumerate(stages):
-            problem = Problem.of(context, model, part, solver)
-            points = (problem.layout.slots - context.dynamic) * cells
-            budget = 1024 if context.data.grid else 640 if context.encodes else 384 if self.large else 256
-            batch = options.batch or max(budget // max(points, 1), 1)
-            steps = usual * min(1, 3 * budget / (batch * points)) ** 0.75
-            steps = options.epochs * len(problem.layout.rows) / batch if options.epochs else steps
+            objective = Objective.of(context, model, part, predictor)
+            points = (objective.layout.slots - context.dynamic) * context.cells
+            batch = options.batch or max(plan.batch_points // max(points, 1), 1)
+            # A batch that must be far larger than planned learns more in a step.
+            steps = plan.training_steps * min(1, 3 * plan.batch_points / (batch * points)) ** 0.75
+            steps = options.epochs * len(objective.layout.rows) / batch if options.epochs else steps
             schedule = self._schedule(
                 f"{name} ({index + 1} of {len(stages)})" if stages[1:] else name,
                 steps * share * effort,
                 rate,
                 share / 2,
             )
-            solution = problem.solve(solution, Minibatch(schedule, batch, self.trace, penalty))
+            solution = objective.solve(solution, Minibatch(schedule, batch, self.base.trace, penalty))
         return solution
 
-    def read_parameters(self, fitted: Fitted, formula: Expr, weights: np.ndarray) -> dict[str, Any]:
+    def read_parameters(self, fitted: Fitted, formula: Expr, weights: np.ndarray) -> Encoder:
         """An encoder that reads θ off a window, trained to lower the regularizer with the networks fixed."""
-        problem, solution = fitted
-        context, lanes = self.context, len(problem.layout.rows)
-        rng, seen = np.random.default_rng(self.seed), windows(context, problem.pieces)
-        encoder = building.make_encoder(seen, (*self._sizes()[1:], len(context.labels)), rng)
-        common = np.clip(context.mean @ solution.unit, 0.05, 0.95)
-        encoder["direct"] = 0 * encoder["direct"]
-        encoder["layers"][-1] = (encoder["layers"][-1][0], np.log(common / (1 - common)))
-        points = problem.simulate(solution).points
+        objective, solution = fitted
+        context, lanes = self.context, len(objective.layout.rows)
+        rng, seen = np.random.default_rng(self.base.seed), windows(context, objective.segments)
+        encoder = Encoder.of(seen, (*context.plan.layers[1:], context.space.count), self._activation, rng)
+        common = np.clip(context.space.mean @ solution.scaled, 0.05, 0.95)  # Where the sigmoid has a slope.
+        last = (encoder.layers[-1][0], np.log(common / (1 - common)))
+        encoder = replace(encoder, direct=0 * encoder.direct, layers=[*encoder.layers[:-1], last])
+        points = objective.simulate(solution).points
 
         def batches(rng: np.random.Generator) -> Any:
-            chosen = rng.integers(lanes, size=(ROUND, 32))
+            chosen = rng.integers(lanes, size=(ROUND, READER_BATCH))
             return seen[chosen], jax.tree.map(lambda array: array[chosen], points)
 
         own = tuple(p.per == "window" for p in context.system.parameters)
         fixed = (
-            self.trace._replace(network=solution.network, points=None, unit=context.mean @ solution.unit),
+            self.base.trace._replace(
+                correction=solution.correction, points=None, scaled=context.space.mean @ solution.scaled
+            ),
             weights,
         )
-        schedule = self._schedule("training the parameters' encoder", 400, 0.5, 0.1)
+        schedule = self._schedule("training the parameters' encoder", READER_STEPS, READER_RATE, READER_SHARE)
         return schedule.run(
-            _Reading(problem.model, formula, own),
+            _Reading(objective.model, formula, own),
             encoder,
             fixed,
             batches,
-            wide=needs_float64(problem, self.trace),
+            wide=needs_float64(objective, self.base.trace),
         )
 
 
@@ -158,35 +213,33 @@ class _Reading:
     formula: Expr
     own: tuple[bool, ...]
 
-    def __call__(self, encoder: dict[str, Any], fixed: Any, batch: Any) -> Array:
+    def __call__(self, encoder: Encoder, fixed: Any, batch: Any) -> Array:
         trace, weights = fixed
 
         def one(window: Array, points: Any) -> Array:
-            unit = jnp.where(
-                jnp.array(self.own), read_window(encoder, window, self.model.activation), trace.unit
-            )
+            scaled = jnp.where(jnp.array(self.own), read_window(encoder, window), trace.scaled)
             return regularize(
                 self.model,
                 self.formula,
                 weights,
-                trace._replace(points=points, unit=jnp.tile(unit, (len(window), 1))),
+                trace._replace(points=points, scaled=jnp.tile(scaled, (len(window), 1))),
             )
 
         return jax.vmap(one)(*batch).mean()
 
 
-def read_window(encoder: dict[str, Any], window: Array, activation: str) -> Array:
-    return jax.nn.sigmoid(encode(encoder, window, activation))
+def read_window(encoder: Encoder, window: Array) -> Array:
+    return jax.nn.sigmoid(encoder(window))
 
 
-def windows(context: Context, pieces: Pieces) -> np.ndarray:
-    """The measurements that an encoder reads, of shape (pieces, slots, measured)."""
-    if context.data.grid or not context.dynamic or np.ptp(pieces.lengths) or pieces.lengths.max() > 1000:
+def windows(context: Context, segments: Segments) -> np.ndarray:
+    """The measurements that an encoder reads, of shape (segments, slots, measured)."""
+    if context.data.grid or not context.dynamic or np.ptp(segments.lengths) or segments.lengths.max() > 1000:
         raise StudyError(
             'fit: an encoder (`latent`, or per = "window") reads windows of an ODE that all have '
             "the same rows, at most 1000.\n"
             "Set [windows] length, with no gaps or replicates inside a window; or remove the encoder."
         )
     return np.nan_to_num(
-        context.data.measured[pieces.first[:, None] + np.arange(pieces.lengths[0])].astype(float)
+        context.data.measured[segments.first[:, None] + np.arange(segments.lengths[0])].astype(float)
     )

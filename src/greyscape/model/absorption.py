@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from greyscape.model.parts import Model, everything
+from greyscape.model.structure import Model, everything
 from greyscape.study.expressions import Expr
 from greyscape.study.system import Net, System
 
@@ -114,13 +114,36 @@ def visible(model: Model) -> tuple[str, ...]:
     return tuple(key for key in eq.states + eq.inputs if key in names or added != set(eq.nets))
 
 
+def has_factors(model: Model) -> bool:
+    """Whether a net is multiplied by something, which may make it vanish somewhere."""
+    return any(
+        node.op == "*" and any(arg.op == "net" for arg in node.args) for node in model.equations.nodes()
+    )
+
+
 def unconstrained(model: Model) -> bool:
-    """Whether every net sees everything, and none is made to vanish somewhere by a factor."""
+    """Whether every net sees everything, and none has a factor."""
     eq, seen = model.equations, set(everything(model))
-    nodes = (node for formula in (*eq.rates, *dict(eq.definitions).values()) for node in formula.walk())
-    products = [node for node in nodes if node.op == "*" and any(arg.op == "net" for arg in node.args)]
     reach = eq.grid.order // 2 if eq.grid else 0
-    return not products and all(seen <= set(net.sees) and net.reach >= reach for net in eq.nets)
+    return not has_factors(model) and all(seen <= set(net.sees) and net.reach >= reach for net in eq.nets)
+
+
+def as_by_default(model: Model) -> bool:
+    """Whether the nets rule out no more than those that a study gets if it writes none."""
+    return unconstrained(model) and all(additive_nets(model, key) for key in model.equations.carriers)
+
+
+def exposed(model: Model) -> tuple[bool, ...]:
+    """For each parameter, whether it is in a start, or an observation with no net, and the nets are bare.
+
+    What is missing may lie there too, as a second compartment does, and no net would show it.
+    """
+    eq, blind = model.equations, Net((), False, 0, "")
+    formulas = [f for key, f in model.formulas.items() if key not in (*eq.states, *model.corrected)] * bool(
+        eq.states
+    )
+    used = set().union(*(_use(model, blind, f).parameters for f in (*formulas, *model.initial) if f))
+    return tuple(parameter in used and unconstrained(model) for parameter in eq.parameters)
 
 
 def suspects(model: Model) -> tuple[str, ...]:

@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from greyscape.model import corrections
 from greyscape.model import grid as operators
-from greyscape.model import networks
+from greyscape.model.corrections import TIME_WAVES, Correction, Inputs, Probe
 from greyscape.model.functions import FUNCTIONS
-from greyscape.model.parts import Model
+from greyscape.model.structure import Model
 from greyscape.study.expressions import Expr, evaluate
-
-TIME_WAVES = 9
-"""With an encoder, a net also sees this many cosines of the time in the window, from the constant up."""
 
 
 class Setting(NamedTuple):
@@ -26,8 +24,6 @@ class Setting(NamedTuple):
     log: Any
     """A parameter at `u` in 0..1 is `offset + span*u`, or the exponential of that."""
     constants: Any
-    floor: Any
-    """For each measured name, where its logarithm gives way to a straight line."""
     record: Any
     """For `delay`: every row's clock, inputs, and the integrals of the inputs."""
 
@@ -47,7 +43,7 @@ class Values(NamedTuple):
     each: list[Float[Array, "*grid"]]
     """The targets: the states' rates, then the measured formulas."""
     measured: list[Float[Array, "*grid"]]
-    sights: dict[int, networks.Inputs]
+    sights: dict[int, Inputs]
     """The inputs of each body."""
 
     @property
@@ -55,15 +51,17 @@ class Values(NamedTuple):
         return jnp.stack(self.each)
 
 
-def natural(setting: Setting, unit: Any, xp: Any = jnp) -> Any:
+def natural(setting: Setting, scaled: Any, xp: Any = jnp) -> Any:
     """Parameters in their own units, from their places in their ranges."""
-    value = setting.offset + setting.span * unit
+    value = setting.offset + setting.span * scaled
     return xp.where(setting.log, xp.exp(xp.where(setting.log, value, 0.0)), value)
 
 
-def known_values(model: Model, setting: Setting, unit: Array) -> dict[str, Any]:
+def known_values(model: Model, setting: Setting, scaled: Array) -> dict[str, Any]:
     eq = model.equations
-    return dict(zip(eq.parameters + eq.constants, [*natural(setting, unit), *setting.constants], strict=True))
+    return dict(
+        zip(eq.parameters + eq.constants, [*natural(setting, scaled), *setting.constants], strict=True)
+    )
 
 
 def _delayed(model: Model, setting: Setting, point: Point, name: str, lag: Array) -> Array:
@@ -92,25 +90,25 @@ def _delayed(model: Model, setting: Setting, point: Point, name: str, lag: Array
 def equations_at(
     model: Model,
     setting: Setting,
-    network: networks.Network | None,
-    unit: Float[Array, " parameters"],
+    correction: Correction | Probe | None,
+    scaled: Float[Array, " parameters"],
     point: Point,
     *,
     flat: bool = False,
     frozen: bool = False,
 ) -> Values:
-    """Evaluate every formula. With no `network`, each net is 0, which leaves the theory f_T.
+    """Evaluate every formula. With no `correction`, each net is 0, which leaves the theory f_T.
 
     `flat` takes every neighbour as equal to the point itself. `frozen` holds the bodies constant.
     """
     eq = model.equations
     shape, dtype = point.inputs.shape[1:], point.inputs.dtype
-    values = known_values(model, setting, unit) | {"t": point.t}
+    values = known_values(model, setting, scaled) | {"t": point.t}
     values |= dict(zip(eq.states + eq.inputs, [*point.states, *point.inputs], strict=True))
     definitions = dict(eq.definitions)
-    sights: dict[int, networks.Inputs] = {}
-    learned = network is not None and model.cancels is not None
-    theory = equations_at(model, setting, None, unit, point, flat=flat).each if learned else None
+    sights: dict[int, Inputs] = {}
+    learned = correction is not None and model.cancels is not None
+    theory = equations_at(model, setting, None, scaled, point, flat=flat).each if learned else None
 
     waves = jnp.cos(jnp.pi * point.latent[0] * jnp.arange(TIME_WAVES, dtype=dtype))
 
@@ -120,7 +118,7 @@ def equations_at(
     def value_of(formula: Expr) -> Any:
         return evaluate(formula, values, FUNCTIONS, special)
 
-    def sight(index: int) -> networks.Inputs:
+    def sight(index: int) -> Inputs:
         net = eq.nets[index]
         seen = [spread(value_of(arg)) for arg in net.sees]
         if eq.grid and net.reach:
@@ -135,27 +133,26 @@ def equations_at(
         shared = [jnp.zeros(0, dtype)]
         if theory is not None:
             seen += theory if net.bare else []
-            shared.append(unit)
+            shared.append(scaled)
         if model.latent:
             shared += [waves[1:], point.latent[1:]]
         vector = jnp.concatenate(shared)
         return seen, jnp.broadcast_to(vector, (*shape, len(vector)))
 
     def net(node: Expr) -> Any:
-        if network is None or node.value not in model.active:
+        if correction is None or node.value not in model.active:
             return 0.0
         place = model.active.index(node.value)
         body = model.bodies[place]
         if body not in sights:
             sights[body] = sight(body)
-        if "heads" not in network:  # The network is yet to be made, from what its nets see.
-            return network["probe"][place]
-        output = networks.frozen_output if frozen else networks.output
-        weights = (network["bodies"][str(body)], network["heads"][place])
-        value = output(model, model.kinds[body], *weights, sights[body])
-        if model.latent:  # A linear path from the code to a course in time, which layers would learn slowly.
-            value += waves @ network["courses"][place] @ point.latent[1:]
-        return network["scales"][place] * value
+        if isinstance(correction, Probe):
+            return correction.outputs[place]
+        output = corrections.frozen_output if frozen else corrections.output
+        value = output(correction.bodies[body], correction.heads[place], sights[body])
+        if correction.coding:
+            value += waves @ correction.coding.courses[place] @ point.latent[1:]
+        return correction.scales[place] * value
 
     def derivative(node: Expr) -> Any:
         assert eq.grid
@@ -179,13 +176,13 @@ def equations_at(
     targets = [
         spread(values[key] if key in definitions else value_of(f)) for key, f in model.formulas.items()
     ]
-    if network and theory is not None and "gains" in network and any(model.cancels or ()):
-        # A linear path from the change in f_T to the output spares the hidden layers from learning it.
-        usual = jnp.where(jnp.array(model.cancels), network["reference"], unit)
+    shortcut = correction.shortcut if isinstance(correction, Correction) else None
+    if shortcut and theory is not None and any(model.cancels or ()):
+        usual = jnp.where(jnp.array(model.cancels), shortcut.reference, scaled)
         before = equations_at(model, setting, None, usual, point, flat=flat).each
         targets = [
             target + gain * (now - then)
-            for target, gain, now, then in zip(targets, network["gains"], theory, before, strict=True)
+            for target, gain, now, then in zip(targets, shortcut.gains, theory, before, strict=True)
         ]
     final = values | {
         key: target for key, target in zip(model.formulas, targets, strict=True) if key in definitions

@@ -43,5 +43,6 @@ FUNCTIONS = functions(jnp) | {
     "^": _power,
     "/": _guarded(jnp.divide, lambda _, a, b: jnp.divide(1.0, b), lambda y, _, b: -y / b),
     "sqrt": _guarded(jnp.sqrt, lambda y, _: 0.5 / y),
+    "hypot": _guarded(jnp.hypot, lambda y, a, _: a / y, lambda y, _, b: b / y),
     "log": _guarded(jnp.log, lambda _, x: jnp.divide(1.0, x)),
 }

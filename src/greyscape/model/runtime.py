@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.experimental.compilation_cache import compilation_cache
+
+from greyscape.workers import usable_cores
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 _QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 """JAX 0.10's older code generator compiles a quarter faster, but its programs run at up to half the speed."""
+MOST_THREADS = 8
+"""More only wait for Python's lock."""
 SMALL = 30_000
 """With fewer numbers than this in its arguments, a program spends more time compiling than running."""
 
@@ -47,15 +48,6 @@ def on_device(tree: Value) -> Value:
         return jax.device_put(tree)
 
 
-def keep_programs(folder: Path) -> None:
-    """Keep compiled programs on disk for later processes. This is a setting of the whole process."""
-    if jax.config.jax_compilation_cache_dir == str(folder):  # type: ignore[attr-defined]
-        return
-    compilation_cache.reset_cache()
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-
-
 def in_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
     """`map` on threads, which run side by side while XLA compiles or computes."""
     items = list(items)
@@ -66,7 +58,7 @@ def in_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> lis
         with np.errstate(all="ignore"):
             return function(item)
 
-    pool = ThreadPoolExecutor(min(len(items), os.cpu_count() or 1, 8))
+    pool = ThreadPoolExecutor(min(len(items), usable_cores(), MOST_THREADS))
     try:
         return list(pool.map(run, items))
     finally:
@@ -78,7 +70,10 @@ def together(*jobs: Callable[[], Any]) -> list[Any]:
 
 
 def spread_points(count: int, dimensions: int, shift: Any = 0.5) -> np.ndarray:
-    """Points that fill the unit cube evenly: a Kronecker sequence on the generalised golden ratio."""
+    """Points that fill the unit cube evenly: a Kronecker sequence on the generalised golden ratio.
+
+    Sobol points would do as well, but importing `scipy.stats.qmc` adds a third of a second to every fit.
+    """
     ratio = 2.0
     for _ in range(40):
         ratio = (1 + ratio) ** (1 / (dimensions + 1))

@@ -1,6 +1,6 @@
-"""The one residual function: simulate a tape of rows, for regressions, ODEs and fields alike.
+"""Simulating a tape of rows, for regressions, ODEs and fields alike.
 
-A *tape* is rows folded into lanes of equal length. A lane holds several pieces end to end, and the states
+A *tape* is rows folded into lanes of equal length. A lane holds several segments end to end, and the states
 are reset where one begins. So series of any lengths, and any cuts of them, run through one program.
 """
 
@@ -14,12 +14,11 @@ from jax import lax
 from jaxtyping import Array
 
 from greyscape.model import integration
+from greyscape.model.corrections import Correction
 from greyscape.model.equations import Point, Setting, equations_at, known_values
 from greyscape.model.functions import FUNCTIONS
 from greyscape.model.integration import Method, States
-from greyscape.model.networks import Network, perceptron
-from greyscape.model.parts import Model
-from greyscape.model.runtime import compiled
+from greyscape.model.structure import Model
 from greyscape.study.expressions import evaluate
 
 
@@ -28,7 +27,7 @@ class Tape(NamedTuple):
 
     t: Any
     span: Any
-    """The time since the slot before; 0 where a piece begins."""
+    """The time since the slot before; 0 where a segment begins."""
     clock: Any
     inputs: Any
     jumps: Any
@@ -43,33 +42,14 @@ class Tape(NamedTuple):
 class Trajectory(NamedTuple):
     points: Point
     predicted: Array
-    comparable: Array
-    """`predicted` on the scale of its noise: the residual is this less the same of the measurement."""
-
-
-def comparable(model: Model, setting: Setting, measured: Any, axis: int, xp: Any = jnp) -> Any:
-    """The logarithm where the error is proportional, continued as a line below `Setting.floor`."""
-    if not any(model.log):
-        return measured
-    columns = []
-    for column, log, floor in zip(xp.moveaxis(measured, axis, 0), model.log, setting.floor, strict=True):
-        columns.append(
-            xp.log(xp.maximum(column, floor)) + xp.minimum(column / floor - 1, 0) if log else column
-        )
-    return xp.stack(columns, axis=axis)
-
-
-def encode(encoder: dict[str, Any], window: Array, activation: str) -> Array:
-    z = jnp.ravel((window - encoder["center"]) / encoder["spread"])
-    return perceptron(encoder["layers"], z, activation, last=False) + z @ encoder["direct"]
 
 
 def _starts(
-    model: Model, setting: Setting, unit: Array, given: Array, by_formula: Array, extras: Any
+    model: Model, setting: Setting, scaled: Array, given: Array, by_formula: Array, extras: Any
 ) -> Array:
     if not any(model.initial):
         return given
-    values = known_values(model, setting, unit) | extras
+    values = known_values(model, setting, scaled) | extras
     for key, formula in model.equations.definitions:
         plain = all(node.op in ("name", "number", "call", *FUNCTIONS) for node in formula.walk())
         if plain and formula.names() <= values.keys():
@@ -86,25 +66,25 @@ def simulate_lane(
     model: Model,
     method: Method,
     setting: Setting,
-    network: Network | None,
+    correction: Correction | None,
     accuracy: Any,
     lane: Tape,
-    unit: Array,
+    scaled: Array,
     given: Array,
     *,
     frozen: bool = False,
     limits: Any = None,
 ) -> Trajectory:
-    """Simulate one lane from `unit` (slots, parameters) and `given` (slots, states), the starts.
+    """Simulate one lane from `scaled` (slots, parameters) and `given` (slots, states), the starts.
 
     `accuracy` is the number of steps to each slot, or an adaptive method's tolerance. A Python integer is
-    that many steps of any method. On a grid a lane is one piece, and `given` has one slot.
+    that many steps of any method. On a grid a lane is one segment, and `given` has one slot.
     """
     eq, slots = model.equations, len(lane.t)
     count = len(eq.states)
     code = jnp.zeros(0, given.dtype)
-    if model.latent and network:
-        code = encode(network["encoder"], lane.window, model.activation)
+    if correction and correction.coding:
+        code = correction.coding.encoder(lane.window)
 
     def point(states: Any, t: Array, inputs: Array, clock: Array, step: tuple[Any, Any]) -> Point:
         passed = (t - lane.t[0]) / jnp.maximum(lane.span.sum(), 1e-30)
@@ -112,7 +92,7 @@ def simulate_lane(
 
     used = slice(len(given))
     starts = jax.vmap(lambda *args: _starts(model, setting, *args))(
-        unit[used], given, lane.by_formula[used], jax.tree.map(lambda column: column[used], lane.extras)
+        scaled[used], given, lane.by_formula[used], jax.tree.map(lambda column: column[used], lane.extras)
     )
     linear = jnp.array(eq.linear, bool).reshape(-1, *[1] * (given.ndim - 2))
 
@@ -125,7 +105,7 @@ def simulate_lane(
                 inputs += linear * (here.inputs - inputs) * since / jnp.where(here.span > 0, here.span, 1.0)
             middle = before.clock[0] + step[0] + step[1] / 2
             at = point(y, before.t + since, inputs, before.clock.at[0].add(since), (middle, step[1]))
-            return equations_at(model, setting, network, theta, at, frozen=frozen).each[:count]
+            return equations_at(model, setting, correction, theta, at, frozen=frozen).each[:count]
 
         y = list(map(jnp.add, y, before.jumps))
         if isinstance(accuracy, int) or method == "rk4":
@@ -154,74 +134,14 @@ def simulate_lane(
         tape = lane._replace(extras=None, window=None, by_formula=None)
         before, here = jax.tree.map(lambda a: a[:-1], tape), jax.tree.map(lambda a: a[1:], tape)
         steps = None if isinstance(accuracy, int) else accuracy[1:]
-        later = (before, here, unit[1:], [own[1:] for own in states] if len(starts) > 1 else None, steps)
+        later = (before, here, scaled[1:], [own[1:] for own in states] if len(starts) > 1 else None, steps)
         path = lax.scan(advance, ([own[0] for own in states], fresh), later)[1]
         states = [jnp.concatenate([own[:1], rest]) for own, rest in zip(states, path, strict=True)]
 
     def observe(states: States, t: Array, inputs: Array, clock: Array, theta: Array) -> tuple[Point, Any]:
         at = point(states, t, inputs, clock, (clock[0], 0 * t))
-        return at, equations_at(model, setting, network, theta, at, frozen=frozen).measured
+        return at, equations_at(model, setting, correction, theta, at, frozen=frozen).measured
 
-    points, predicted = jax.vmap(observe)(states, lane.t, lane.inputs, lane.clock, unit)
+    points, predicted = jax.vmap(observe)(states, lane.t, lane.inputs, lane.clock, scaled)
     points = points._replace(states=jnp.stack(states, 1) if count else jnp.zeros((slots, *starts.shape[1:])))
-    predicted = jnp.stack(predicted, 1)
-    return Trajectory(points, predicted, comparable(model, setting, predicted, axis=1))
-
-
-def _over_lanes(function: Any, *arrays: Any) -> Any:
-    """`vmap`, but a single lane runs unbatched, where an adaptive loop needs no masks."""
-    if len(arrays[-1]) > 1:
-        return jax.vmap(function)(*arrays)
-    return jax.tree.map(lambda a: a[None], function(*jax.tree.map(lambda a: a[0], arrays)))
-
-
-@compiled(0, 1)
-def simulate(
-    model: Model,
-    method: Method,
-    setting: Setting,
-    network: Any,
-    accuracy: Any,
-    tape: Tape,
-    unit: Any,
-    given: Any,
-) -> Trajectory:
-    return _over_lanes(
-        lambda *lane: simulate_lane(model, method, setting, network, accuracy, *lane), tape, unit, given
-    )
-
-
-@compiled(0, 1)
-def differentiate(
-    model: Model,
-    method: Method,
-    setting: Setting,
-    network: Any,
-    accuracy: Any,
-    tape: Tape,
-    unit: Any,
-    given: Any,
-) -> tuple[Array, Array]:
-    """The comparable predictions, and their derivatives by the parameters, the starts and the heads.
-
-    A prediction depends on the parameters and start of its own piece alone. So one tangent that moves a
-    value in all pieces at once gives all their derivatives, however many pieces there are.
-    """
-    heads = network["heads"] if network else []
-    sizes = [unit.shape[-1], 0 if model.equations.grid else given.shape[2], *(len(head) for head in heads)]
-
-    def predict(change: Array) -> tuple[Array, Array]:
-        theta, start, *changes = lax.split(change, sizes)
-        moved = network and network | {"heads": [head + c for head, c in zip(heads, changes, strict=True)]}
-        result = _over_lanes(
-            lambda *lane: (
-                simulate_lane(model, method, setting, moved, accuracy, *lane, frozen=True).comparable
-            ),
-            tape,
-            unit + theta,
-            given + start if sizes[1] else given,
-        )
-        return result, result
-
-    jacobian, value = jax.jacfwd(predict, has_aux=True)(jnp.zeros(sum(sizes)))
-    return value, jacobian
+    return Trajectory(points, jnp.stack(predicted, 1))

@@ -12,11 +12,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from greyscape.data.segments import evenly
+from greyscape.model.corrections import Correction, Probe, joined
 from greyscape.model.equations import Point, Setting, equations_at, known_values, natural
 from greyscape.model.functions import FUNCTIONS
-from greyscape.model.networks import Network, joined
-from greyscape.model.parts import Model
 from greyscape.model.runtime import compiled
+from greyscape.model.structure import Model
 from greyscape.study.expressions import Expr, evaluate, name
 
 SPATIAL = name("spatial")
@@ -26,17 +27,27 @@ class Trace(NamedTuple):
     """A fitted model at the points that it passes through."""
 
     setting: Setting
-    network: Network | None
+    correction: Correction | None
     points: Any
-    unit: Any
+    scaled: Any
     """The parameters that it was simulated with, of shape (points, parameters)."""
     extent: Float[Array | np.ndarray, "3 variables"]
     """The least and greatest value of each state and input in the data, and its standard deviation."""
 
     def taken(self, index: np.ndarray) -> Trace:
         """At some of its points."""
-        points, unit = jax.tree.map(lambda array: np.asarray(array)[index], (self.points, self.unit))
-        return self._replace(points=points, unit=unit)
+        points, scaled = jax.tree.map(lambda array: np.asarray(array)[index], (self.points, self.scaled))
+        return self._replace(points=points, scaled=scaled)
+
+    def thinned(self, most: int) -> Trace:
+        """At evenly spaced points that hold about `most` numbers."""
+        cells = self.points.states[0, :1].size or self.points.inputs[0, :1].size or 1
+        return self.taken(evenly(np.arange(len(self.scaled)), max(most // cells, 4)))
+
+
+def rms(array: np.ndarray) -> np.ndarray:
+    """Over points and the grid, for each place on the second axis."""
+    return np.sqrt(np.mean(np.nan_to_num(array, posinf=0, neginf=0) ** 2, axis=(0, *range(2, array.ndim))))
 
 
 class Terms:
@@ -44,7 +55,7 @@ class Terms:
 
     def __init__(self, model: Model, trace: Trace, moved: Float[Array, " parameters"]) -> None:
         """`moved` is added to the trace's parameters. The states stay, as does g unless nets see θ."""
-        self._model, self._trace, self._unit = model, trace, trace.unit + moved
+        self._model, self._trace, self._unit = model, trace, trace.scaled + moved
         eq = model.equations
         self.theory_array, self.correction_array = self.split(trace.points)
         self.theory = self._named(self.theory_array)
@@ -62,14 +73,16 @@ class Terms:
         """f_T and f_D at any points, each of shape (points, targets, *grid)."""
         model, trace = self._model, self._trace
 
-        def targets(network: Network | None, unit: Array) -> Array:
-            def at(unit: Array, point: Point) -> Array:
-                return equations_at(model, trace.setting, network, unit, point, flat=flat).targets
+        def targets(correction: Correction | None, scaled: Array) -> Array:
+            def at(scaled: Array, point: Point) -> Array:
+                return equations_at(model, trace.setting, correction, scaled, point, flat=flat).targets
 
-            return jax.vmap(at)(unit, points)
+            return jax.vmap(at)(scaled, points)
 
         theory = targets(None, self._unit)
-        return theory, targets(trace.network, trace.unit if model.cancels is None else self._unit) - theory
+        return theory, targets(
+            trace.correction, trace.scaled if model.cancels is None else self._unit
+        ) - theory
 
     def _with(self, changes: dict[str, Any]) -> Array:
         """f_D with some states or inputs set to other values."""
@@ -140,59 +153,75 @@ def pointwise(terms: Terms) -> Array:
 
 
 @compiled(0, 1)
-def over_parameters(model: Model, function: Callable[[Terms], Array], trace: Trace, moves: Array) -> Array:
+def _over_parameters(model: Model, function: Callable[[Terms], Array], trace: Trace, moves: Array) -> Array:
     return jax.vmap(lambda moved: function(Terms(model, trace, moved)))(moves)
+
+
+def in_batches(
+    model: Model, function: Callable[[Terms], Array], trace: Trace, moves: np.ndarray, batch: int
+) -> np.ndarray:
+    """`function` of the terms for each move of the parameters. Calls are padded, to share one program."""
+    padded = np.resize(moves, (-(-len(moves) // batch), batch, moves.shape[1]))
+    return np.concatenate([_over_parameters(model, function, trace, part) for part in padded])[: len(moves)]
 
 
 def _changed(trace: Trace, change: Array) -> tuple[Trace, Array]:
     """The trace with `change` added to its parameters and heads, and the part for the parameters."""
-    heads = trace.network["heads"] if trace.network else []
-    theta, *changes = lax.split(change, [trace.unit.shape[1], *map(len, heads)])
-    network = trace.network and trace.network | {"heads": list(map(jnp.add, heads, changes))}
-    return trace._replace(network=network, unit=trace.unit + theta), theta
+    heads = trace.correction.heads if trace.correction else []
+    theta, *changes = lax.split(change, [trace.scaled.shape[1], *map(len, heads)])
+    correction = trace.correction and trace.correction._replace(heads=list(map(jnp.add, heads, changes)))
+    return trace._replace(correction=correction, scaled=trace.scaled + theta), theta
 
 
 def _no_change(trace: Trace) -> Array:
-    return jnp.zeros(trace.unit.shape[1] + sum(map(len, trace.network["heads"] if trace.network else [])))
+    return jnp.zeros(
+        trace.scaled.shape[1] + sum(map(len, trace.correction.heads if trace.correction else []))
+    )
 
 
 @compiled(0, 1)
-def moment_slopes(model: Model, moments: Moments, trace: Trace, moved: Array, held: Array) -> Array:
-    """Derivatives of the moments by the fitted parameters and heads. f_T keeps its `held` parameters."""
+def moment_slopes(model: Model, moments: Moments, trace: Trace, moved: Array, held: Array) -> list[Array]:
+    """Derivatives of the moments by the fitted parameters, and by the heads.
+
+    f_T keeps its `held` parameters.
+    """
 
     def function(change: Array) -> Array:
         changed, theta = _changed(trace, change)
         return moments(Terms(model, changed, moved - held * theta))
 
-    return jax.jacrev(function)(_no_change(trace))
+    return jnp.split(jax.jacrev(function)(_no_change(trace)), [len(moved)], axis=-1)
 
 
 @compiled(0)
-def target_slopes(model: Model, trace: Trace) -> Float[Array, "points targets *grid parameters+heads"]:
-    """Derivatives of the whole right-hand side at each point, by the parameters and heads."""
+def target_slopes(model: Model, trace: Trace) -> list[Float[Array, "points targets *grid _"]]:
+    """The whole right-hand side's derivatives at each point by the parameters and by the heads; and
+    itself."""
 
-    def function(change: Array) -> Array:
+    def function(change: Array) -> tuple[Array, Array]:
         changed = _changed(trace, change)[0]
 
-        def at(unit: Array, point: Point) -> Array:
-            return equations_at(model, trace.setting, changed.network, unit, point, frozen=True).targets
+        def at(scaled: Array, point: Point) -> Array:
+            return equations_at(model, trace.setting, changed.correction, scaled, point, frozen=True).targets
 
-        return jax.vmap(at)(changed.unit, trace.points)
+        targets = jax.vmap(at)(changed.scaled, trace.points)
+        return targets, targets
 
-    return jax.jacfwd(function)(_no_change(trace))
+    slopes, targets = jax.jacfwd(function, has_aux=True)(_no_change(trace))
+    return [*jnp.split(slopes, [trace.scaled.shape[1]], axis=-1), targets]
 
 
 @compiled(0)
 def survey(model: Model, trace: Trace) -> tuple[Array, Array, dict[int, Array]]:
     """With every net at 0: the targets, their derivatives by each net's output, and what each body sees."""
 
-    def at(unit: Array, point: Point) -> Any:
+    def at(scaled: Array, point: Point) -> Any:
         def function(probe: Array) -> Any:
-            values = equations_at(model, trace.setting, {"probe": probe}, unit, point)
+            values = equations_at(model, trace.setting, Probe(probe), scaled, point)
             sights = {index: joined(inputs) for index, inputs in values.sights.items()}
             return values.targets, (values.targets, sights)
 
         slopes, (targets, sights) = jax.jacfwd(function, has_aux=True)(jnp.zeros(len(model.active)))
         return targets, slopes, sights
 
-    return jax.vmap(at)(trace.unit, trace.points)
+    return jax.vmap(at)(trace.scaled, trace.points)

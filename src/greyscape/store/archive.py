@@ -14,7 +14,7 @@ import numpy as np
 from greyscape.store.ownership import zip_with
 from greyscape.study.errors import StudyError
 
-FORMAT = 1
+FORMAT = 2
 FIT, CHECKPOINT = "fit.json", "checkpoint.json"
 """The index of each kind of archive."""
 _CHECKSUM = "sha256"
@@ -40,7 +40,7 @@ def write(file: IO[bytes], tree: dict[str, Any], index: str = FIT) -> None:
                 return [visit(item, f"{name}/{place}") for place, item in enumerate(value)]
             if hasattr(value, "__array__") or (isinstance(value, float) and not np.isfinite(value)):
                 np.save(buffer := io.BytesIO(), value, allow_pickle=False)
-                return {"$array": add(f"{name[1:]}.npy", buffer.getbuffer())}
+                return {"$array": add(f"{name[1:]}.npy", buffer.getvalue())}
             return value
 
         add(index, json.dumps({"format": FORMAT} | visit(tree, ""), indent=1).encode())

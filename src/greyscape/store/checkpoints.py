@@ -17,7 +17,7 @@ import numpy as np
 
 from greyscape.fitting.context import Context
 from greyscape.fitting.monitor import Monitor, Tree
-from greyscape.fitting.problem import Fitted
+from greyscape.fitting.objective import Fitted
 from greyscape.store import archive, ownership
 from greyscape.store.files import write_atomically
 from greyscape.store.parts import part_from_tree, part_to_tree
@@ -50,7 +50,7 @@ class Checkpoints(Monitor):
 
     def stage(self, name: str, compute: Callable[[], Tree]) -> Tree:
         def is_part(value: Any) -> bool:
-            return isinstance(value, dict) and "solution" in value
+            return isinstance(value, dict) and "solver" in value
 
         if name in self._kept:
             return jax.tree.map(

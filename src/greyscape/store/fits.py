@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,29 @@ import numpy as np
 from greyscape.data.dataset import Dataset
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit
-from greyscape.store import archive
-from greyscape.store.parts import by_field, part_from_tree, part_to_tree
+from greyscape.fitting.plan import Plan
+from greyscape.store import archive, format1
+from greyscape.store.parts import encoder_from_tree, encoder_to_tree, part_from_tree, part_to_tree, picked
 from greyscape.store.studies import other_study, study_from_tree, study_to_tree
 from greyscape.study.errors import StudyError
 from greyscape.study.linking import link
 from greyscape.study.study import Study
+
+_DATA = tuple(field.name for field in fields(Dataset))
+_PARTS = ("theory", "tested_theory", "forecast", "hybrid", "trained")
+_FIT = (
+    "seed",
+    "adapt",
+    "scales",
+    "held",
+    "directions",
+    "rivals",
+    "validation",
+    "predict_with",
+    "checks",
+    "spread",
+    "failure",
+)
 
 
 def to_tree(fit: Fit, study: Study, path: Path) -> dict[str, Any]:
@@ -25,9 +43,10 @@ def to_tree(fit: Fit, study: Study, path: Path) -> dict[str, Any]:
     return {
         "greyscape": importlib.metadata.version("greyscape"),
         "study": saved | ({"witness": _witness(fit)} if saved["python"] else {}),
-        "data": by_field(fit.context.data),
-        "parts": {key: part_to_tree(part) for key, part in fit.parts.items()},
-        "fit": by_field(fit, "context", "parts"),
+        "data": picked(fit.context.data, _DATA),
+        "plan": asdict(fit.context.plan),
+        "parts": {key: part_to_tree(part) for key, part in picked(fit, _PARTS).items() if part},
+        "fit": picked(fit, _FIT) | {"reader": fit.reader and encoder_to_tree(fit.reader)},
     }
 
 
@@ -35,12 +54,17 @@ def load(path: Path, given: Study | None = None) -> tuple[Fit, Study]:
     """The fit, and its study. `given` supplies what no file holds: functions, a network, data in memory."""
     tree = archive.read(path)
     try:
+        tree = format1.converted(tree) if tree["format"] == 1 else tree
         study = study_from_tree(tree["study"], path, given)
-        data = _with_tuples(tree["data"])
+        data, own = _with_tuples(tree["data"]), _with_tuples(tree["fit"])
         data["groups"] = _with_tuples(data["groups"])
-        context = Context(study.spec, link(study, dict(tree["study"]["links"])), Dataset(**data))
-        parts = {key: part_from_tree(part, context, study.network) for key, part in tree["parts"].items()}
-        fit = Fit(context, parts=parts, **_with_tuples(tree["fit"]))
+        context = Context.of(study.spec, link(study, dict(tree["study"]["links"])), Dataset(**data))
+        context = replace(context, plan=Plan(**_with_tuples(tree["plan"]))) if tree["plan"] else context
+        parts: dict[str, Any] = {
+            key: part_from_tree(part, context, study.network) for key, part in tree["parts"].items()
+        }
+        reader = own["reader"] and encoder_from_tree(own["reader"])
+        fit = Fit(**parts, **{key: own[key] for key in _FIT}, reader=reader)
     except StudyError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -52,17 +76,17 @@ def load(path: Path, given: Study | None = None) -> tuple[Fit, Study]:
 
 def describes(results: dict[str, Any], fit: Fit) -> bool:
     """Whether these results are of this fit. A kill between the moves of the two files would part them."""
-    run, context = results["run"], fit.context
-    found = [run.get("seed"), run.get("adapt"), run.get("data_sha256"), results.get("equations")]
+    run, context, errors = results["run"], fit.context, results.get("validation_rmse", {})
+    found = [run.get("seed"), run.get("adapt") or fit.adapt, run.get("data_sha256"), results.get("equations")]
     same = found == [fit.seed, fit.adapt, context.data.sha256, list(context.system.lines)]
-    return same and fit.validation.items() <= results.get("validation_rmse", {}).items()
+    return same and all(errors.get(key, own) == own for key, own in fit.validation.items())
 
 
 def _witness(fit: Fit) -> np.ndarray:
     """Some of the theory's and the hybrid's predictions. They stand for the code, which no file holds."""
     samples = []
-    for problem, solution in (fit.parts["theory"], fit.parts["forecast"]):
-        predicted = problem.simulate(solution).predicted.ravel()
+    for objective, solution in (fit.theory, fit.forecast):
+        predicted = objective.simulate(solution).predicted.ravel()
         samples.append(predicted[np.linspace(0, len(predicted) - 1, 100).astype(int)])
     return np.array(samples)
 

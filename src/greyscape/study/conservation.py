@@ -20,7 +20,8 @@ def broken_sums(model: Statements, constants: Mapping[str, float]) -> list[str]:
     if len(model.states) < 2 or any(node.op == "call" for _, node in model.nodes()):
         return []
     theory, hybrid = _rates(model, constants)
-    if len(theory) < 2 * len(model.states):
+    # Where a net is a state's whole rate, the theory lacks a mechanism, and what it conserves means nothing.
+    if len(theory) < 2 * len(model.states) or (hybrid.any(axis=0) & ~theory.any(axis=0)).any():
         return []
     scale = np.median(np.abs(theory), axis=0)
     moving = np.flatnonzero(np.abs(theory).max(axis=0) > 0)
@@ -53,10 +54,17 @@ def _rates(
     random, points = np.random.default_rng(0), 4 * len(model.states) + 60
     draws: dict[Any, Any] = defaultdict(lambda: np.exp(random.normal(size=points)), constants)
     table, rates = functions(np), []
+    users = [model.needs(model.formulas[state]) for state in model.states]
+    # A net in a rate that equations share moves something from one to another, as the user meant it to.
+    shared = {
+        node
+        for home, node in model.nodes()
+        if home in model.defined and sum(home in used for used in users) > 1
+    }
     for on in (0.0, 1.0):
 
         def net(node: Expr, on: float = on) -> Any:
-            return on * draws[node]
+            return on * draws[node] * (node not in shared)
 
         special = {"net": net} | dict.fromkeys(("delay", "laplacian", "diff"), draws.__getitem__)
         with np.errstate(all="ignore"):

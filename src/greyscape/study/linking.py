@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Literal
 
 from greyscape.study import nets
 from greyscape.study.conservation import broken_sums
@@ -94,8 +93,8 @@ def _parameter(name: str, spec: ParameterSpec) -> Parameter:
     return Parameter(name, low, high, log, spec.periodic, per, spec.unit, spec.tolerance)
 
 
-def _noise(spec: object) -> Literal["level", "log", "known"]:
-    return "level" if spec is None else "log" if spec == "log" else "known"
+def _noise(spec: object) -> str:
+    return "level" if spec is None else spec if isinstance(spec, str) else "known"
 
 
 def _with_plain_lags(model: Statements, study: Study) -> Statements:

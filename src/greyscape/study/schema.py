@@ -53,16 +53,20 @@ def _initial(value: Any) -> float | str | tuple[float, float]:
     raise ValueError('a start is a number, a range, "measured", or a formula in quotes.')
 
 
+FAMILIES = ("log", "poisson")
+"""The kinds of noise that a study names."""
+
+
 def _noise(value: Any) -> float | str | dict[str, str | int]:
     if isinstance(value, dict) and list(value) == ["sd"]:
         if not isinstance(value["sd"], float):
             return {"sd": _column(value["sd"])}
         value = value["sd"]
-    if value == "log":
-        return "log"
+    if value in FAMILIES:
+        return str(value)
     if type(value) in (int, float) and 0 < value < 1e300:
         return float(value)
-    raise ValueError('noise is "log", a standard deviation above 0, or { sd = "column" }.')
+    raise ValueError('noise is "log", "poisson", a standard deviation above 0, or { sd = "column" }.')
 
 
 def _storable(value: Any) -> Any:
@@ -154,6 +158,7 @@ class ParameterSpec(Keys):
     unit: str | None = None
     periodic: Flag = False
     tolerance: Positive | None = None
+    guess: Number | None = None
 
     @classmethod
     def longhand(cls, value: Any) -> Any:
@@ -166,12 +171,16 @@ class ParameterSpec(Keys):
         if (self.range is None) == (self.value is None):
             raise ValueError("give either a `range` to fit within, such as [0.1, 2], or a known `value`.")
         if self.range is None:
-            if self.scale or self.per or self.periodic or self.tolerance:
+            if self.scale or self.per or self.periodic or self.tolerance or self.guess is not None:
                 raise ValueError("a known value takes only a `unit`. To fit it, give a `range` instead.")
         elif not math.isfinite(self.range[1] - self.range[0]):
             raise ValueError("the range is also the prior, so it must be finite. Give wide, finite ends.")
         elif self.scale == "log" and (self.range[0] <= 0 or self.periodic):
             raise ValueError('scale = "log" needs a range above 0 that is not periodic. Use "linear".')
+        elif self.guess is not None and not self.range[0] <= self.guess <= self.range[1]:
+            raise ValueError(
+                f"the guess, {self.guess:g}, is outside the range. Widen the range, or change it."
+            )
         return self
 
 
@@ -211,6 +220,7 @@ class PenaltySpec(Keys):
 
 
 class FitSpec(Keys):
+    nets: Flag = True
     adapt: Literal["auto", "learned", "exact", "refit", "none"] = "auto"
     penalty: PenaltySpec | None = None
     latent: Annotated[int, Field(strict=True, ge=0, le=1024)] = 0
@@ -227,6 +237,10 @@ class FitSpec(Keys):
     def _consistent(self) -> Self:
         if self.adapt in ("exact", "refit") and self.penalty:
             raise ValueError(f'`penalty` does not go with adapt = "{self.adapt}". Use "learned" or "none".')
+        if not self.nets and (self.adapt != "auto" or self.penalty or self.latent):
+            raise ValueError(
+                "`adapt`, `penalty` and `latent` are about the nets. Remove them, or nets = false."
+            )
         return self
 
 

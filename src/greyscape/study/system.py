@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -78,6 +79,16 @@ class Equations:
     """The states that are measured, or fixed by measurements through equations with no net or parameter."""
     grid: Grid | None = None
 
+    def nodes(self) -> Iterator[Expr]:
+        """Of all the formulas."""
+        return (
+            node for formula in (*self.rates, *dict(self.definitions).values()) for node in formula.walk()
+        )
+
+    @property
+    def delays(self) -> tuple[Expr, ...]:
+        return tuple(dict.fromkeys(node for node in self.nodes() if node.op == "delay"))
+
 
 @dataclass(frozen=True)
 class System:
@@ -88,8 +99,8 @@ class System:
     constants: tuple[float, ...]
     initial: tuple[Initial, ...]
     """One for each state."""
-    noise: tuple[Literal["level", "log", "known"], ...]
-    """One for each measured name; "known" reads `Dataset.sd`."""
+    noise: tuple[str, ...]
+    """The family of each measured name: "level", "known", which reads `Dataset.sd`, or one that is named."""
     derived: tuple[str, ...]
     """The defined names that depend on parameters and constants alone."""
     regularizers: tuple[tuple[str, str, Expr], ...]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,10 @@ from greyscape.analysis.exhibits.lists import compact
 from greyscape.analysis.exhibits.split import splits
 from greyscape.analysis.landscape import BUDGET, COARSEST, Slice, slices
 from greyscape.analysis.surface import Surface
-from greyscape.data.pieces import evenly
+from greyscape.data.segments import evenly
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.context import Context
+from greyscape.model.caching import once
 
 MOST_SLICES, MOST_NODES, MOST_SPLITS = 45, 25_000, 4000
 MOST_REFITS = 15
@@ -32,7 +32,7 @@ class _Anchored(Slice):
 
     refits: tuple[bool, ...] = ()
 
-    @cached_property
+    @once
     def axes(self) -> list[np.ndarray]:
         places = np.clip(self.through[list(self.which)], 0, 1)
         return [
@@ -51,14 +51,14 @@ def anchored(adaptation: Adaptation, grid: Slice) -> Slice:
     return _Anchored(grid.through, grid.which, grid.shape, tuple(~adaptation.shifted[list(grid.which)]))
 
 
-def loss_at(adaptation: Adaptation, unit: Float[np.ndarray, " parameters"]) -> float:
-    return float(adaptation.loss(unit[None], frozen=adaptation.model.cancels is not None)[0])
+def loss_at(adaptation: Adaptation, scaled: Float[np.ndarray, " parameters"]) -> float:
+    return float(adaptation.loss(scaled[None], frozen=adaptation.model.cancels is not None)[0])
 
 
 def _place(adaptation: Adaptation, values: dict[str, float]) -> Float[np.ndarray, " parameters"]:
     """In units of the ranges. A rounding error away from the fit's own place would cost a refit."""
-    unit = adaptation.context.units(np.array(list(values.values()), float))
-    return np.where(np.abs(unit - adaptation.centre) < 1e-9, adaptation.centre, unit)
+    scaled = adaptation.context.space.scaled(np.array(list(values.values()), float))
+    return np.where(np.abs(scaled - adaptation.centre) < 1e-9, adaptation.centre, scaled)
 
 
 def _work(adaptation: Adaptation) -> float:
@@ -91,7 +91,7 @@ def affordable(surface: Surface, directions: np.ndarray, most: int = MOST_SLICES
 
 
 def _axes(context: Context, grid: Slice) -> list[list[float]]:
-    return [context.values(axis, k).tolist() for k, axis in zip(grid.which, grid.axes, strict=True)]
+    return [context.space.values(axis, k).tolist() for k, axis in zip(grid.which, grid.axes, strict=True)]
 
 
 def _percent(loss: np.ndarray) -> np.ndarray:
@@ -106,7 +106,7 @@ def _loss(adaptation: Adaptation, grid: Slice, own: float, budget: float) -> tup
         # The work counts only a net's last layer, which is about a tenth of a deep one.
         side = int(np.clip((budget / 10 / _work(adaptation)) ** (1 / size), 3, 9))
         coarse = Slice(grid.through, grid.which, (side,) * size)
-        return coarse, adaptation.loss(coarse.units, frozen=True).reshape(coarse.shape)
+        return coarse, adaptation.loss(coarse.scaled_points, frozen=True).reshape(coarse.shape)
     if adaptation.shifted[list(grid.which)].all():
         return Slice(grid.through, grid.which, (2,) * size), np.full((2,) * size, own)
     return grid.loss(adaptation)
@@ -131,7 +131,7 @@ def sheet(
         "which": which,
         "names": [context.system.parameters[k].name for k in which],
         "titles": [titles.parameter(context, k) for k in which],
-        "log": context.setting.log[which].tolist(),
+        "log": context.space.log[which].tolist(),
         "axes": _axes(context, grid),
         "decides": decides,
         "worse": np.where(worse.T, np.array(1, object), np.array(None)).tolist() if worse.any() else None,
@@ -157,21 +157,21 @@ def atlas(surface: Surface, directions: np.ndarray, at: dict[str, float]) -> dic
     budget, power = BUDGET / 3 / len(chosen), 1 / len(chosen[0])
     side, picked = (int((most / len(chosen)) ** power) for most in (MOST_NODES, _most_splits(adaptation)))
     own_loss = loss_at(adaptation, through)
-    sheets, units = [], [through[None]]
+    sheets, scaled_points = [], [through[None]]
     for which in chosen:
         most = np.where(adaptation.shifted[list(which)], side, min(side, MOST_REFITS))
         shape = np.minimum(Slice.of(surface, through, which, budget * _pace(adaptation)).shape, most).tolist()
         grid = anchored(adaptation, Slice(through, which, tuple(shape)))
         picks = [evenly(np.arange(size), max(picked, 5)) for size in shape]
-        own = {"picks": [pick.tolist() for pick in picks], "first_split": sum(map(len, units))}
+        own = {"picks": [pick.tolist() for pick in picks], "first_split": sum(map(len, scaled_points))}
         sheets.append(sheet(adaptation, directions, grid, own_loss, budget) | own)
-        units.append(grid.units.reshape(*shape, -1)[np.ix_(*picks)].reshape(-1, len(through)))
+        scaled_points.append(grid.scaled_points.reshape(*shape, -1)[np.ix_(*picks)].reshape(-1, len(through)))
     return {
         "at": at,
         "through": through.tolist(),
         "sheets": sheets,
         "slices": len(slices(len(through))),
-        "split": splits(adaptation, np.concatenate(units)),
+        "split": splits(adaptation, np.concatenate(scaled_points)),
     }
 
 
@@ -184,6 +184,8 @@ def maps(found: dict[str, Any], surfaces: list[Surface]) -> list[list[Any]]:
         means: dict[Any, np.ndarray] = {}
         for surface, sheets in zip(surfaces, values, strict=True):
             if surface.function not in means:
-                means[surface.function] = surface.means(grid.units)
-            sheets.append(compact(surface.value(means[surface.function], grid.units).reshape(grid.shape).T))
+                means[surface.function] = surface.means(grid.scaled_points)
+            sheets.append(
+                compact(surface.value(means[surface.function], grid.scaled_points).reshape(grid.shape).T)
+            )
     return values

@@ -15,10 +15,9 @@ from scipy import special
 from greyscape.analysis.estimates import Estimate
 from greyscape.analysis.exhibits import points, titles
 from greyscape.analysis.exhibits.lists import at_random, compact
-from greyscape.fitting.building import rms
 from greyscape.fitting.context import Context
-from greyscape.model.parts import Model
-from greyscape.model.terms import Trace
+from greyscape.model.structure import Model
+from greyscape.model.terms import Trace, rms
 from greyscape.study.expressions import evaluate, functions
 from greyscape.study.formulas import parse
 
@@ -48,7 +47,9 @@ def _smoother(x: Float[np.ndarray, " points"]) -> tuple[np.ndarray, Float[np.nda
 def at_estimate(estimate: Estimate, trace: Trace, solution: Any = None) -> Float[np.ndarray, "points ..."]:
     """f_D of every target at the trace's points, with the exact parameters at their estimates."""
     adaptation = estimate.chart.adaptation
-    moves = adaptation.moves(solution or estimate.chart.solution, adaptation.context.mean @ estimate.unit)
+    moves = adaptation.moves(
+        solution or estimate.chart.solution, adaptation.context.space.mean @ estimate.scaled
+    )
     return points.terms(adaptation.model, trace, moves[None])[0, 1]
 
 
@@ -56,9 +57,9 @@ def _changes(estimate: Estimate, trace: Trace, rows: np.ndarray) -> Float[np.nda
     """How other noise in the data would have changed f_D, to first order. The belief is taken as given."""
     chart, context, base = estimate.chart, estimate.fit.context, at_estimate(estimate, trace)
     changes = []
-    for draw in estimate.noise.posterior_draws(DRAWS, np.random.default_rng(0)).T:
+    for draw in estimate.posterior.draws(DRAWS, np.random.default_rng(0)).T:
         other = chart.curvature.moved(draw / 1000, bounded=False)
-        moved = trace._replace(network=other.network, unit=other.unit[context.entries(rows)])
+        moved = trace._replace(correction=other.correction, scaled=other.scaled[context.space.entries(rows)])
         changes.append(1000 * (at_estimate(estimate, moved, other) - base))
     return np.array(changes)
 
@@ -75,16 +76,14 @@ class _Sample(NamedTuple):
 
 def _sample(estimate: Estimate) -> _Sample:
     chart = estimate.chart
-    problem = chart.adaptation.placed(chart.solution).problem
-    model, rows = problem.model, problem.layout.rows[problem.points()]
+    objective = chart.adaptation.placed(chart.solution).objective
+    model, rows = objective.model, objective.layout.rows[objective.points()]
     index = at_random(np.arange(len(rows)), FRAMES if model.equations.grid else points.POINTS)
     trace = chart.adaptation.trace(chart.solution).taken(index)
     values = np.moveaxis(at_estimate(estimate, trace), 1, 0).reshape(len(model.formulas), -1)
     variables = {key: column.ravel() for key, column in points.variables(model, trace).items()}
     kept = at_random(np.flatnonzero(np.isfinite([*values, *variables.values()]).all(0)), 2 * points.POINTS)
-    changes: Any = (
-        np.moveaxis(_changes(estimate, trace, rows[index]), 2, 0) if "hybrid" in estimate.fit.parts else []
-    )
+    changes: Any = np.moveaxis(_changes(estimate, trace, rows[index]), 2, 0) if estimate.fit.hybrid else []
     return _Sample(
         {key: column[kept] for key, column in variables.items()},
         dict(zip(model.formulas, values[:, kept], strict=True)),

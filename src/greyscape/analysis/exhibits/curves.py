@@ -11,13 +11,16 @@ from jaxtyping import Bool, Float
 from greyscape.analysis.exhibits import titles
 from greyscape.analysis.exhibits.lists import at_random, compact
 from greyscape.analysis.missing import apart
-from greyscape.data.pieces import evenly
+from greyscape.data.segments import evenly
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.forecast import forecast
-from greyscape.fitting.problem import Fitted
+from greyscape.fitting.objective import Fitted
 
 MOST_SERIES, MOST_NAMES, MOST_POINTS, ALL_POINTS, LONGEST = 16, 6, 1200, 16_000, 20_000
-MODELS = {"theory": "theory", "hybrid": "forecast"}
+
+
+def models(fit: Fit) -> dict[str, Fitted]:
+    return {"theory": fit.theory} | ({"hybrid": fit.forecast} if fit.adapt else {})
 
 
 def chosen_series(fit: Fit, most: int) -> np.ndarray:
@@ -30,21 +33,23 @@ def chosen_series(fit: Fit, most: int) -> np.ndarray:
 
 def _simulated(fitted: Fitted, shown: Bool[np.ndarray, " rows"]) -> tuple[Float[np.ndarray, "rows _"], int]:
     """Predictions as the fit made them; and how many rows lie between restarts, or 0 if there are none."""
-    problem, solution = fitted
-    context, wanted = problem.context, shown & problem.context.used
-    pieces = problem.pieces.select(shown[problem.pieces.first])
-    own = len(pieces) and np.isin(np.flatnonzero(wanted), pieces.rows()[0]).mean() > 0.7
-    pieces = apart(pieces if own else context.pieces(wanted))
+    objective, solution = fitted
+    context, wanted = objective.context, shown & objective.context.used
+    segments = objective.segments.select(shown[objective.segments.first])
+    own = len(segments) and np.isin(np.flatnonzero(wanted), segments.rows()[0]).mean() > 0.7
+    segments = apart(segments if own else context.segments(wanted))
     ends = np.flatnonzero(~np.r_[shown, False])
-    pieces = replace(pieces, stop=np.minimum(pieces.stop, ends[np.searchsorted(ends, pieces.first)]))
-    problem, solution = Fitted(problem.on(pieces), solution) if own else forecast(fitted, context, pieces)[0]
-    layout, predicted = problem.layout, problem.simulate(solution).predicted
+    segments = replace(segments, stop=np.minimum(segments.stop, ends[np.searchsorted(ends, segments.first)]))
+    objective, solution = (
+        Fitted(objective.on(segments), solution) if own else forecast(fitted, context, segments)[0]
+    )
+    layout, predicted = objective.layout, objective.simulate(solution).predicted
     values = np.full(context.data.measured.shape, np.nan)
-    # Where one piece ends and the next starts from the data, the end is the honest one to show.
-    for slots in (layout.begins, (layout.piece >= 0) & ~layout.begins):
+    # Where one segment ends and the next starts from the data, the end is the honest one to show.
+    for slots in (layout.begins, (layout.segment >= 0) & ~layout.begins):
         values[layout.rows[slots]] = predicted[slots]
-    restarts = context.dynamic and len(pieces) > len(np.unique(context.series[pieces.first]))
-    return values, int(np.median(pieces.counts())) if restarts else 0
+    restarts = context.dynamic and len(segments) > len(np.unique(context.series[segments.first]))
+    return values, int(np.median(segments.counts())) if restarts else 0
 
 
 def _abscissa(fit: Fit) -> tuple[str | None, np.ndarray | None]:
@@ -71,7 +76,7 @@ def curves(fit: Fit) -> dict[str, Any]:
     else:
         groups = [at_random(rows[context.used[rows]], most) for rows in groups]
     shown = np.isin(np.arange(len(data.time)), np.concatenate(groups))
-    simulated = {key: _simulated(fit.parts[part], shown) for key, part in MODELS.items()}
+    simulated = {key: _simulated(part, shown) for key, part in models(fit).items()}
     key, x = _abscissa(fit)
     series, drawn = [], 0
     for k, rows in zip(chosen, groups, strict=True):

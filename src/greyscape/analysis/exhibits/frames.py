@@ -11,9 +11,9 @@ import numpy as np
 from greyscape.analysis.estimates import Estimate
 from greyscape.analysis.exhibits import titles
 from greyscape.analysis.exhibits.correction import FRAMES, at_estimate
-from greyscape.analysis.exhibits.curves import MODELS, chosen_series
+from greyscape.analysis.exhibits.curves import chosen_series, models
 from greyscape.analysis.exhibits.lists import compact
-from greyscape.data.pieces import evenly, whole_series
+from greyscape.data.segments import evenly, whole_series
 from greyscape.fitting.forecast import forecast
 
 MOST_FRAMES, MOST_FIELDS, MOST_NUMBERS, LONGEST = 16, 3, 200_000, 200
@@ -26,15 +26,17 @@ def frames(estimate: Estimate) -> dict[str, Any]:
     assert eq.grid
     series = int(chosen_series(fit, 1)[0])
     used = context.used & (context.series == series)
-    pieces = context.pieces(used).select(np.zeros(1, int)) if context.encodes else whole_series(data, used)
-    pieces = replace(pieces, stop=np.minimum(pieces.stop, pieces.first + LONGEST))
-    slots = evenly(np.arange(pieces.lengths[0]), MOST_FRAMES)
-    rows, runs = pieces.first[0] + slots, {}
-    for key, part in MODELS.items():
-        problem, solution = forecast(fit.parts[part], context, pieces).fitted
-        runs[key] = jax.tree.map(lambda array: array[0, slots], problem.simulate(solution))
+    segments = (
+        context.segments(used).select(np.zeros(1, int)) if context.encodes else whole_series(data, used)
+    )
+    segments = replace(segments, stop=np.minimum(segments.stop, segments.first + LONGEST))
+    slots = evenly(np.arange(segments.lengths[0]), MOST_FRAMES)
+    rows, runs = segments.first[0] + slots, {}
+    for key, part in models(fit).items():
+        objective, solution = forecast(part, context, segments).fitted
+        runs[key] = jax.tree.map(lambda array: array[0, slots], objective.simulate(solution))
     trace = chart.adaptation.trace(chart.solution)._replace(
-        points=runs["hybrid"].points, unit=chart.solution.unit[context.entries(rows)]
+        points=runs["hybrid"].points, scaled=chart.solution.scaled[context.space.entries(rows)]
     )
     batches = np.resize(np.arange(len(rows)), (-(-len(rows) // FRAMES), FRAMES))
     corrections = np.concatenate([at_estimate(estimate, trace.taken(part)) for part in batches])[: len(rows)]

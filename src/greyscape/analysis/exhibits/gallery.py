@@ -65,7 +65,7 @@ class Gallery:
         fit, entries = self.fit, results["regularizers"]
         at = entries[results["run"]["estimate_with"]]["minima"][0]["at"]
         if fit.adapt == "none":
-            at = dict(zip(at, fit.context.values(fit.adaptation.centre).tolist(), strict=True))
+            at = dict(zip(at, fit.context.space.values(fit.adaptation.centre).tolist(), strict=True))
         shared = self._once("atlas", lambda: atlas(surface_of(fit, NORM), fit.directions, at))
         names = [name for name, _, _ in fit.context.system.regularizers]
         names += [name for name, e in entries.items() if name not in names and "on" not in e][-MOST_EXPLORED:]

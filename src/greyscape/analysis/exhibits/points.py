@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 from jaxtyping import Float
 
-from greyscape.model.parts import Model
-from greyscape.model.terms import Trace, over_parameters, pointwise
+from greyscape.model.structure import Model
+from greyscape.model.terms import Trace, in_batches, pointwise
 
 POINTS, BATCH = 400, 32
 """Where points are cheap, each call is padded to these sizes, so that the exhibits share a program."""
@@ -18,14 +16,12 @@ def terms(
     model: Model, trace: Trace, moves: Float[np.ndarray, "moves parameters"]
 ) -> Float[np.ndarray, "moves 2 points targets *grid"]:
     """f_T and f_D, for each move of the trace's parameters."""
-    count, batch = len(trace.unit), BATCH
+    count, batch = len(trace.scaled), BATCH
     if not model.equations.grid and model.cancels is None:
         trace = trace.taken(np.arange(max(POINTS, count)) % count)
     elif len(moves) == 1:
         batch = 1
-    padded = np.resize(moves, (math.ceil(len(moves) / batch), batch, moves.shape[1]))
-    parts = [over_parameters(model, pointwise, trace, part)[:, :, :count] for part in padded]
-    return np.concatenate(parts)[: len(moves)]
+    return in_batches(model, pointwise, trace, moves, batch)[:, :, :count]
 
 
 def variables(model: Model, trace: Trace) -> dict[str, Float[np.ndarray, "points *grid"]]:

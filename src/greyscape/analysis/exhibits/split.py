@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from greyscape.analysis.exhibits import points, titles
 from greyscape.analysis.exhibits.lists import compact
-from greyscape.data.pieces import evenly
+from greyscape.data.segments import evenly
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.context import Context
 
@@ -34,12 +34,12 @@ def _one_series(context: Context, rows: np.ndarray) -> tuple[np.ndarray, str]:
 
 def _view(adaptation: Adaptation) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray], dict[str, Any]]:
     """Which of the trace's points to show, a function that lays their terms along a line, and its axis."""
-    problem = adaptation.placed(adaptation.fitted.solution).problem
-    context, grid = problem.context, problem.model.equations.grid
-    index, label = _one_series(context, problem.layout.rows[problem.points()])
+    objective = adaptation.placed(adaptation.fitted.solution).objective
+    context, grid = objective.context, objective.model.equations.grid
+    index, label = _one_series(context, objective.layout.rows[objective.points()])
     index = evenly(index, MOST_POINTS)
     trace = adaptation.trace(adaptation.fitted.solution)
-    values = points.variables(problem.model, trace.taken(index))
+    values = points.variables(objective.model, trace.taken(index))
     if grid:
         middle, shape = len(index) // 2, context.data.grid
         cells = evenly(np.arange(shape[-1]), MOST_POINTS)
@@ -74,15 +74,15 @@ def _factored(table: Float[np.ndarray, "splits numbers"]) -> tuple[list[Any], np
     return [row if good else None for row, good in zip(rows, usable, strict=True)], shapes[:rank]
 
 
-def splits(adaptation: Adaptation, units: Float[np.ndarray, "splits parameters"]) -> dict[str, Any]:
+def splits(adaptation: Adaptation, scaled_points: Float[np.ndarray, "splits parameters"]) -> dict[str, Any]:
     """Split `k` of an equation is `weights[k]` times its `theory`, and the same times its `correction`."""
     model, context = adaptation.model, adaptation.context
     index, lay, axis = _view(adaptation)
     names = model.corrected[:MOST_EQUATIONS]
     targets = [list(model.formulas).index(name) for name in names]
-    group = np.unique(units * ~adaptation.shifted, axis=0, return_inverse=True)[1].ravel()
+    group = np.unique(scaled_points * ~adaptation.shifted, axis=0, return_inverse=True)[1].ravel()
     parts = []
-    for members in (units[group == g] for g in range(group.max() + 1)):
+    for members in (scaled_points[group == g] for g in range(group.max() + 1)):
         solution = adaptation.solution(members[0])
         trace = adaptation.trace(solution).taken(index)
         parts.append(lay(points.terms(model, trace, adaptation.moves(solution, members)))[:, :, targets])

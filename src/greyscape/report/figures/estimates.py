@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from greyscape.data.pieces import evenly
+from greyscape.data.segments import evenly
 from greyscape.report import rounding
 from greyscape.report.figures import style
 from greyscape.report.figures.style import Figure

@@ -6,23 +6,20 @@ import functools
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
+from greyscape.model.caching import once
 from greyscape.study.expressions import Expr, name
 from greyscape.study.system import Equations, Net, System
 
-Kind = Literal["off", "features", "deep", "module", "terms"]
+Kind = Literal["off", "features", "trained", "terms"]
+"""Nets of one kind that see the same share a body."""
 
 
 @dataclass(frozen=True)
 class Model:
     equations: Equations
     initial: tuple[Expr | None, ...]
-    log: tuple[bool, ...]
-    """For each measured name, whether its error is proportional."""
     kinds: tuple[Kind, ...]
     """The kind of network behind each net."""
-    activation: str = "tanh"
-    module: Any = None
-    """The static half of the user's Equinox module."""
     cancels: tuple[bool, ...] | None = None
     """Set when the nets see θ: for each parameter, whether they may also see the change it makes in f_T."""
     latent: int = 0
@@ -30,18 +27,18 @@ class Model:
     def __hash__(self) -> int:
         return self._hash
 
-    @functools.cached_property
+    @once
     def _hash(self) -> int:
         return hash(tuple(getattr(self, field.name) for field in fields(self)))
 
-    @functools.cached_property
+    @once
     def formulas(self) -> dict[str, Expr]:
         """The *targets*: each state's rate, and each measured name's formula."""
         eq = self.equations
         measured = {key: formula for key, formula in eq.definitions if key in eq.measured}
         return dict(zip(eq.states, eq.rates, strict=True)) | measured
 
-    @functools.cached_property
+    @once
     def reached(self) -> dict[str, frozenset[Any]]:
         """For each target, the names and the indices of the nets that it uses, through definitions too."""
         known: dict[str, frozenset[Any]] = {}
@@ -54,12 +51,12 @@ class Model:
             known[key] = uses(formula)
         return {key: uses(formula) for key, formula in self.formulas.items()}
 
-    @functools.cached_property
+    @once
     def active(self) -> tuple[int, ...]:
         """The nets that are on. Each has a head: the weights of its output layer."""
         return tuple(k for k, kind in enumerate(self.kinds) if kind != "off")
 
-    @functools.cached_property
+    @once
     def bodies(self) -> tuple[int, ...]:
         """For each active net, the first one that sees the same. They share their hidden layers."""
         views = [
@@ -84,9 +81,8 @@ def _shared(model: Model) -> Model:
 def theory_alone(system: System) -> Model:
     equations = system.equations
     initial = tuple(start.formula if start.kind == "formula" else None for start in system.initial)
-    log = tuple(kind == "log" for kind in system.noise)
     off: Kind = "off"
-    return _shared(Model(equations, initial, log, (off,) * len(equations.nets)))
+    return _shared(Model(equations, initial, (off,) * len(equations.nets)))
 
 
 def hybrid(system: System, kind: Kind = "features", **options: Any) -> Model:
@@ -98,9 +94,7 @@ def everything(model: Model) -> tuple[Expr, ...]:
     eq = model.equations
     if bare := [net.sees for net in eq.nets if net.bare]:
         return bare[0]
-    formulas = [*eq.rates, *(formula for _, formula in eq.definitions)]
-    delays = dict.fromkeys(node for formula in formulas for node in formula.walk() if node.op == "delay")
-    return (*map(name, eq.states + eq.inputs), *delays)
+    return (*map(name, eq.states + eq.inputs), *eq.delays)
 
 
 def add_nets(

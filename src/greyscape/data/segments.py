@@ -11,12 +11,12 @@ from greyscape.data.dataset import Dataset
 
 
 @dataclass(frozen=True, eq=False)
-class Pieces:
-    """Piece `k` is the rows `first[k]:stop[k]`. In a regression, each row is a piece."""
+class Segments:
+    """Segment `k` is the rows `first[k]:stop[k]`. In a regression, each row is a segment."""
 
-    first: Int[np.ndarray, " pieces"]
-    stop: Int[np.ndarray, " pieces"]
-    opens: Bool[np.ndarray, " pieces"]
+    first: Int[np.ndarray, " segments"]
+    stop: Int[np.ndarray, " segments"]
+    opens: Bool[np.ndarray, " segments"]
     """Whether it begins a series or one of the study's windows, rather than continuing one."""
     used: Bool[np.ndarray, " rows"]
     """The rows whose measurements count."""
@@ -25,19 +25,19 @@ class Pieces:
         return len(self.first)
 
     @property
-    def lengths(self) -> Int[np.ndarray, " pieces"]:
+    def lengths(self) -> Int[np.ndarray, " segments"]:
         return self.stop - self.first
 
-    def select(self, index: np.ndarray) -> Pieces:
+    def select(self, index: np.ndarray) -> Segments:
         return replace(self, first=self.first[index], stop=self.stop[index], opens=self.opens[index])
 
     def rows(self) -> tuple[Int[np.ndarray, " slots"], Int[np.ndarray, " slots"]]:
-        """The rows of all pieces in turn, and the piece of each."""
-        piece = np.repeat(np.arange(len(self)), self.lengths)
-        return np.arange(len(piece)) + (self.stop - np.cumsum(self.lengths))[piece], piece
+        """The rows of all segments in turn, and the segment of each."""
+        segment = np.repeat(np.arange(len(self)), self.lengths)
+        return np.arange(len(segment)) + (self.stop - np.cumsum(self.lengths))[segment], segment
 
-    def counts(self) -> Int[np.ndarray, " pieces"]:
-        """How many used rows each piece has."""
+    def counts(self) -> Int[np.ndarray, " segments"]:
+        """How many used rows each segment has."""
         total = np.concatenate([[0], np.cumsum(self.used)])
         return total[self.stop] - total[self.first]
 
@@ -46,21 +46,21 @@ def measured_rows(data: Dataset) -> Bool[np.ndarray, " rows"]:
     return np.isfinite(data.measured).reshape(len(data.time), -1).any(axis=1)
 
 
-def single_rows(used: np.ndarray) -> Pieces:
+def single_rows(used: np.ndarray) -> Segments:
     first = np.flatnonzero(used)
-    return Pieces(first, first + 1, np.ones(len(first), bool), used)
+    return Segments(first, first + 1, np.ones(len(first), bool), used)
 
 
-def whole_series(data: Dataset, used: np.ndarray) -> Pieces:
+def whole_series(data: Dataset, used: np.ndarray) -> Segments:
     """Each series that has a used row. One whose first measurements are withheld starts after them."""
     rows = np.flatnonzero(used)
     series, index = np.unique(data.series[rows], return_index=True)
     withheld = np.concatenate([[0], np.cumsum(measured_rows(data) & ~used)])
     opens = withheld[rows[index]] == withheld[data.offsets[series]]
-    return Pieces(np.where(opens, data.offsets[series], rows[index]), data.offsets[series + 1], opens, used)
+    return Segments(np.where(opens, data.offsets[series], rows[index]), data.offsets[series + 1], opens, used)
 
 
-def windows(data: Dataset, used: np.ndarray, can_start: np.ndarray, length: int, stride: int) -> Pieces:
+def windows(data: Dataset, used: np.ndarray, can_start: np.ndarray, length: int, stride: int) -> Segments:
     """Windows of `length` steps between used times. A series with fewer steps is one window."""
     rows = np.flatnonzero(used)
     series = data.series[rows]
@@ -71,26 +71,28 @@ def windows(data: Dataset, used: np.ndarray, can_start: np.ndarray, length: int,
     fits = (place + length <= end) | ((place == begin) & (end > begin))
     keep = fits & ((place - begin) % stride == 0) & can_start[firsts]
     stop = lasts[np.minimum(place + length, end)[keep]] + 1
-    return Pieces(firsts[keep], stop, np.ones(len(stop), bool), used)
+    return Segments(firsts[keep], stop, np.ones(len(stop), bool), used)
 
 
-def cut(pieces: Pieces, data: Dataset, length: int) -> Pieces:
-    """Cut each piece into nearly equal ones of at least `length` used rows, for multiple shooting."""
-    rows, piece = pieces.rows()
-    counts = pieces.counts()
-    rank = np.cumsum(pieces.used[rows]) - 1 - (np.cumsum(counts) - counts)[piece]
-    part = np.maximum(rank, 0) * np.maximum(counts // length, 1)[piece] // np.maximum(counts, 1)[piece]
-    leads = rows == pieces.first[piece]
+def cut(segments: Segments, data: Dataset, length: int) -> Segments:
+    """Cut each segment into nearly equal ones of at least `length` used rows, for multiple shooting."""
+    rows, segment = segments.rows()
+    counts = segments.counts()
+    rank = np.cumsum(segments.used[rows]) - 1 - (np.cumsum(counts) - counts)[segment]
+    part = np.maximum(rank, 0) * np.maximum(counts // length, 1)[segment] // np.maximum(counts, 1)[segment]
+    leads = rows == segments.first[segment]
     begins = np.flatnonzero(leads | (np.diff(part, prepend=0) > 0))
     ends = np.append(begins[1:], len(rows)) - 1
-    return Pieces(rows[begins], rows[ends] + 1, leads[begins] & pieces.opens[piece[begins]], pieces.used)
+    return Segments(
+        rows[begins], rows[ends] + 1, leads[begins] & segments.opens[segment[begins]], segments.used
+    )
 
 
-def sample(pieces: Pieces, rows: int, rng: np.random.Generator, least: int = 1) -> Pieces:
-    """As many pieces, drawn at random, as hold about `rows` rows."""
-    order = rng.permutation(len(pieces))
-    count = np.searchsorted(np.cumsum(pieces.lengths[order]), rows, side="right")
-    return pieces if count >= len(pieces) else pieces.select(np.sort(order[: max(count, least)]))
+def sample(segments: Segments, rows: int, rng: np.random.Generator, least: int = 1) -> Segments:
+    """As many segments, drawn at random, as hold about `rows` rows."""
+    order = rng.permutation(len(segments))
+    count = np.searchsorted(np.cumsum(segments.lengths[order]), rows, side="right")
+    return segments if count >= len(segments) else segments.select(np.sort(order[: max(count, least)]))
 
 
 def evenly(items: np.ndarray, most: int) -> np.ndarray:

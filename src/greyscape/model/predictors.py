@@ -1,0 +1,111 @@
+"""From a tape of rows to the model's value of each measurement, and to its derivatives."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from greyscape.model.corrections import Correction
+from greyscape.model.equations import Setting
+from greyscape.model.integration import Method
+from greyscape.model.runtime import compiled
+from greyscape.model.simulation import Tape, Trajectory, simulate_lane
+from greyscape.model.structure import Model
+
+COARSEST_TOLERANCE = 1e-4
+"""Of an adaptive method at level 0. Each level divides it by ten."""
+MOST_STEPS = 1000
+"""Of RK4 across one gap between rows, at level 0."""
+ADAPTIVE_EVALUATIONS = 200
+"""About how often an adaptive method evaluates the rates between two rows."""
+
+
+class Lanes(NamedTuple):
+    """All that a predictor needs of some lanes, but for the unknowns."""
+
+    setting: Setting
+    accuracy: Any
+    tape: Tape
+
+
+class Guess(NamedTuple):
+    """The unknowns, as each slot of a tape sees them. Derivatives come in the same three parts."""
+
+    parameters: Float[np.ndarray, "lanes slots parameters"]
+    starts: Float[np.ndarray, "lanes slots states *grid"]
+    correction: Correction | None
+
+
+class Simulation(NamedTuple):
+    """The predictor that follows each segment from its start, and looks at no measurement on the way.
+
+    RK4 takes 2^`level` steps in each `step` of time; an adaptive method's tolerance falls with `level`.
+    """
+
+    method: Method
+    level: int
+    step: float
+
+    @property
+    def evaluations(self) -> int:
+        """Of the rates, between two rows."""
+        return 4 * 2**self.level if self.method == "rk4" else ADAPTIVE_EVALUATIONS
+
+    def accuracy(self, spans: Float[np.ndarray, "lanes slots"]) -> np.ndarray:
+        if self.method != "rk4":
+            return np.full(spans.shape[1], COARSEST_TOLERANCE / 10**self.level)
+        longest = spans.max(axis=0) / self.step
+        return (np.clip(np.round(longest + 1e-6), longest > 0, MOST_STEPS) * 2**self.level).astype(np.int32)
+
+    def predict(self, model: Model, lanes: Lanes, guess: Guess) -> Trajectory:
+        return _simulate(model, self.method, lanes, guess)
+
+    def differentiate(self, model: Model, lanes: Lanes, guess: Guess) -> tuple[np.ndarray, np.ndarray]:
+        """The predictions, and their derivatives by the parameters, the starts and the heads."""
+        return _differentiate(model, self.method, lanes, guess)
+
+
+def _over_lanes(model: Model, method: Method, lanes: Lanes, guess: Guess, *, frozen: bool) -> Trajectory:
+    """`vmap`, but a single lane runs unbatched, where an adaptive loop needs no masks."""
+
+    def lane(*own: Any) -> Trajectory:
+        return simulate_lane(
+            model, method, lanes.setting, guess.correction, lanes.accuracy, *own, frozen=frozen
+        )
+
+    arrays = (lanes.tape, guess.parameters, guess.starts)
+    if len(guess.starts) > 1:
+        return jax.vmap(lane)(*arrays)
+    return jax.tree.map(lambda a: a[None], lane(*jax.tree.map(lambda a: a[0], arrays)))
+
+
+@compiled(0, 1)
+def _simulate(model: Model, method: Method, lanes: Lanes, guess: Guess) -> Trajectory:
+    return _over_lanes(model, method, lanes, guess, frozen=False)
+
+
+@compiled(0, 1)
+def _differentiate(model: Model, method: Method, lanes: Lanes, guess: Guess) -> tuple[Array, Array]:
+    """A prediction depends on the parameters and start of its own segment alone. So one tangent that moves a
+    value in all segments at once gives all their derivatives, however many segments there are."""
+    correction = guess.correction
+    heads = correction.heads if correction else []
+    starts = 0 if model.equations.grid else guess.starts.shape[2]
+    sizes = [guess.parameters.shape[-1], starts, *map(len, heads)]
+
+    def predict(change: Array) -> tuple[Array, Array]:
+        theta, start, *changes = jax.lax.split(change, sizes)
+        moved = Guess(
+            guess.parameters + theta,
+            guess.starts + start if starts else guess.starts,
+            correction and correction._replace(heads=list(map(jnp.add, heads, changes))),
+        )
+        predicted = _over_lanes(model, method, lanes, moved, frozen=True).predicted
+        return predicted, predicted
+
+    jacobian, value = jax.jacfwd(predict, has_aux=True)(jnp.zeros(sum(sizes)))
+    return value, jacobian
