@@ -31,6 +31,11 @@ DRIFT_MARGIN = 1.5
 width."""
 NEARLY_LINEAR = 0.05
 """A hybrid's interval within this share of the estimate is not profiled, as its refits are costly."""
+PUSH = 0.2
+"""In standard deviations of the noise: far above the descent's own error, and still linear."""
+SOFTNESS = np.array([10, 1, 0.03])
+"""In pushes. A descent stalls on a kink, and finds too small a move, so the kink is rounded and then
+sharpened."""
 _GENERIC = {"norm", "corr", "normdif", "norm_theory"}
 
 
@@ -162,15 +167,15 @@ class Estimate:
         factor *= varies / sizes
         powers, axes = np.linalg.eigh(factor.T @ factor)
         powers, axes = powers[powers > 1e-12], axes[:, powers > 1e-12] * varies[:, None]
-        pushes = 0.2 * (axes * np.sqrt(powers) * sizes[:, None]).T.reshape(-1, *shape)
+        pushes = PUSH * (axes * np.sqrt(powers) * sizes[:, None]).T.reshape(-1, *shape)
         pushes = np.r_[pushes, -pushes]
         weights = self.fit.weights
         model = Quadratic(*(part @ weights for part in self.model))
         summed = replace(self.surface, weights=np.ones(1))
 
-        def value(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        def value(x: np.ndarray, rows: np.ndarray, softness: float = 0.0) -> np.ndarray:
             means = model(x) + pushes[rows, :1] + x @ pushes[rows, 1:]
-            return summed.value(means[..., None], chart.scaled_points(x)) + np.where(
+            return summed.value(means[..., None], chart.scaled_points(x), softness) + np.where(
                 np.abs(x).max(axis=-1) > 10, np.inf, 0
             )
 
@@ -180,8 +185,10 @@ class Estimate:
             - value(np.zeros((1, 1, size)), np.zeros(1, int))[0]
         )
         tether = 10 * np.abs(rises) * (np.abs(chart.tangents[self.undecided]).sum(axis=0) > thresholds.MOVES)
-        ends = descend(lambda x, rows: value(x, rows) + x**2 @ tether, np.zeros((len(pushes), size)))[0]
-        moves = (ends[: len(powers)] - ends[len(powers) :]) / 0.4
+        ends, kinked = np.zeros((len(pushes), size)), not self.formula.names().isdisjoint(("corr", "normdif"))
+        for softness in np.abs(pushes[:, 0]).max(initial=0) * (SOFTNESS if kinked else np.zeros(1)):
+            ends = descend(lambda x, rows, soft=softness: value(x, rows, soft) + x**2 @ tether, ends)[0]  # type: ignore[misc]
+        moves = (ends[: len(powers)] - ends[len(powers) :]) / (2 * PUSH)
         return moves.T @ (axes / np.sqrt(powers) / sizes[:, None]).T @ links
 
     def gradients(self, of: Float[np.ndarray, "unknowns k"]) -> Float[np.ndarray, "unknowns k"]:

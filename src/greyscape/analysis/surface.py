@@ -56,11 +56,11 @@ class Surface:
         """Equal for surfaces of one adaptation that have the same values."""
         return self.regularizer if isinstance(self.regularizer, Expr) else self.function
 
-    def value(self, means: np.ndarray, scaled_points: np.ndarray) -> np.ndarray:
+    def value(self, means: np.ndarray, scaled_points: np.ndarray, softness: float = 0.0) -> np.ndarray:
         if not isinstance(self.regularizer, Expr):
             return means
         known = self.adaptation.context.space.known(scaled_points) if self._has_parameters else {}
-        return self.function.regularizer(self.regularizer, means, self.weights, known, _NUMPY)
+        return self.function.regularizer(self.regularizer, means, self.weights, known, _NUMPY, softness)
 
     @once
     def _has_parameters(self) -> bool:

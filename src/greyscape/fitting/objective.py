@@ -124,9 +124,9 @@ class Objective:
         weights = solution.correction.weights if solution.correction else np.zeros(0)
         return Unknowns(
             {
-                PARAMETERS: Block(solution.scaled, self.context.space.bounds, least_damping=0.01),
+                PARAMETERS: Block(solution.scaled, self.context.space.bounds, damping=(0.01, np.inf)),
                 STARTS: Block(self.starts(solution), self.layout.start_bounds, fitted=self.layout.estimated),
-                HEADS: Block(weights, prior=Prior(solution.ridge), least_damping=1.0),
+                HEADS: Block(weights, prior=Prior(solution.ridge), damping=(1.0, 1.0)),
             }
         )
 

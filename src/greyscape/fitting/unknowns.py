@@ -24,8 +24,9 @@ class Block(NamedTuple):
     prior: Prior = Prior()
     fitted: Any = True
     """A mask of the values that are unknown at all."""
-    least_damping: float = 0.0
-    """As a share of the block's mean. It keeps a value that the data hardly feel from flying off."""
+    damping: tuple[float, float] = (0.0, np.inf)
+    """The least and the most, over the block's mean. The least keeps a value that the data hardly feel from
+    flying off."""
 
 
 class Unknowns:
@@ -61,11 +62,11 @@ class Unknowns:
         return self._joined(masks, bool)
 
     def damping(self, curvature: Float[np.ndarray, " unknowns"]) -> Float[np.ndarray, " unknowns"]:
-        least = [
-            block.least_damping * curvature[self._places[name]].sum() / max(block.value.size, 1)
-            for name, block in self.blocks.items()
-        ]
-        return np.maximum(curvature, self._joined(least))
+        result = curvature.copy()
+        for name, block in self.blocks.items():
+            if (own := result[self._places[name]]).any():
+                own.clip(*(own.mean() * np.array(block.damping)), out=own)
+        return result
 
     def index(self, name: str) -> Int[np.ndarray, "*block"]:
         return self.part(name, np.arange(self.size))

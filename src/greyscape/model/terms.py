@@ -131,16 +131,29 @@ class Moments:
         )
 
     def regularizer(
-        self, formula: Expr, moments: Any, weights: Any, known: dict[str, Any], table: Any
+        self,
+        formula: Expr,
+        moments: Any,
+        weights: Any,
+        known: dict[str, Any],
+        table: Any,
+        softness: float = 0.0,
     ) -> Any:
-        """The value of a regularizer, for any leading shape of `moments` and of the `known` parameters."""
+        """The value of a regularizer, for any leading shape of `moments` and of the `known` parameters.
+
+        The kinks of `corr` and `normdif` are rounded over a width of `softness`.
+        """
         total = (moments * weights).sum(-1)
+
+        def size(value: Any) -> Any:
+            return table["hypot"](value, softness) if softness else abs(value)
+
         beliefs = {belief: total[..., 3 + index] for index, belief in enumerate(self.beliefs)}
         values = known | {
             "norm": total[..., 0],
-            "corr": abs(total[..., 1]),
+            "corr": size(total[..., 1]),
             "norm_theory": total[..., 2],
-            "normdif": abs(total[..., 2] - total[..., 0]),
+            "normdif": size(total[..., 2] - total[..., 0]),
             "spatial": beliefs.get(SPATIAL),
         }
         special = dict.fromkeys(("norm_where", "dependence"), beliefs.__getitem__)
