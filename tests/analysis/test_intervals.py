@@ -29,3 +29,18 @@ def test_derived_values_and_correlations():
     assert middle["estimate"] == pytest.approx(data.y.mean(), abs=1e-3)
     assert np.diff(middle["interval"]) / 2 == pytest.approx(1.645 * 0.1 / np.sqrt(200), rel=0.25)
     assert results["correlations"]["a"]["b"] == pytest.approx(-np.sqrt(3) / 2, abs=0.05)
+
+
+def test_a_kink_does_not_narrow_the_interval():
+    """`corr` is 0 where `norm` is least, so adding it changes neither the minimum nor its scatter."""
+    rng = np.random.default_rng(1)
+    x = rng.uniform(-np.pi, np.pi, 40)
+    study = gs.Study(
+        equations="y = a*sin(x + c)",
+        parameters={"a": (0, 2), "c": {"range": (-np.pi, np.pi), "periodic": True}},
+        regularizers={"mixed": "norm + corr"},
+        data={"x": x, "y": np.sin(x) + np.cos(x) + rng.normal(0, 0.1, 40)},
+    )
+    for entry in gs.analyse(gs.fit(study)).to_dict()["parameters"].values():
+        plain, mixed = (np.diff(entry["by_regularizer"][key]["interval"]) for key in ("norm", "mixed"))
+        assert mixed == pytest.approx(plain, rel=0.03)

@@ -33,8 +33,11 @@ def mostly(values):
 def test_the_verdict(name, parameter, estimate, verdict, decided_by, term):
     system, results = SYSTEMS[name], runs(name)
     found = [result["parameters"][parameter] for result in results]
+    precision = 0.006 if name.startswith("pendulum") else 0.02  # The pendulum's bias under `norm` is 2.3%.
     estimate = norm_minimum(system)[parameter] if estimate is None else estimate
-    assert mostly(p["estimate"] == pytest.approx(estimate, rel=0.03, abs=0.02) for p in found)
+    assert mostly(
+        p["estimate"] == pytest.approx(estimate, rel=precision, abs=0.02 * (not estimate)) for p in found
+    )
     assert mostly((p["verdict"], p["decided_by"]) == (verdict, decided_by) for p in found)
     if verdict != "stable":
         assert all(p["allowed"][0] <= system.truth[parameter] <= p["allowed"][1] for p in found)

@@ -96,3 +96,13 @@ def test_large_data_validate_each_series_with_its_own_parameter():
     system = workloads.series(250)
     validation = gs.fit(system.study()).core.validation
     assert validation["hybrid"]["x"] < 2 * system.sd["x"] < validation["theory"]["x"]
+
+
+def test_a_delay_reads_the_input_from_before_the_first_measurement():
+    (x,) = solve(lambda t, x: 2 * np.interp(t - 2.3, TIMES, INPUT) - 3 * x, [1.0])
+    data = pd.DataFrame({"t": TIMES, "u": INPUT, "x": np.where(TIMES > 6, x, np.nan)})
+    ranges = {"gain": (0.1, 10), "k": (0.05, 5)}
+    study = gs.Study(
+        equations="dx/dt = gain*delay(u, 2.3) - k*x", parameters=ranges, data=data, time="t", linear=["u"]
+    )
+    assert gs.fit_theory(study) == pytest.approx({"gain": 2, "k": 3}, rel=1e-3)

@@ -12,6 +12,7 @@ from greyscape.analysis.chart import STEP, Chart
 from greyscape.analysis.descent import descend
 from greyscape.analysis.intervals import Intervals, first_order
 from greyscape.analysis.minima import find_minima, undecided
+from greyscape.analysis.misfit import misfit_of, reach_of
 from greyscape.analysis.quantities import Range, each_entry
 from greyscape.analysis.surface import Surface
 from greyscape.analysis.valleys import Minimum
@@ -206,11 +207,23 @@ class Estimate:
         if not self.fit.hybrid:
             return np.full(of.shape[1], np.nan)
         space, slopes = self.fit.context.space, np.abs(self.chart.curvature.of_entries(of))
-        half = np.hypot(self.posterior.half_widths(self.gradients(of)), DRIFT_MARGIN * self.drift @ slopes)
+        gradients = self.gradients(of)
+        training = DRIFT_MARGIN * self.drift @ slopes + reach_of(self._untrained, self.posterior, gradients)
+        half = np.hypot(self.posterior.half_widths(gradients), training)
         share = np.abs(space.values(self.scaled, space.owner) / space.slopes(self.scaled))
         return np.maximum(
             half, (thresholds.RESOLUTION * np.minimum(share, 1.0)[:, None] * slopes).max(axis=0)
         )
+
+    @once
+    def _untrained(self) -> Float[np.ndarray, " measured"]:
+        """What a trained network has left above the noise. Another training would leave something else."""
+        fitted = self.chart.adaptation.fitted
+        if not (fitted.solution.correction and fitted.solution.correction.trains):
+            return np.zeros(len(fitted.solution.noise))
+        misfit, counts = misfit_of(fitted), np.maximum(fitted.objective.observations.counts, 1)
+        # The floor is itself unsure by about 1/√n, and three times that is not held against the training.
+        return np.sqrt(np.maximum(misfit.size**2 - (misfit.floor * (1 + 3 / np.sqrt(counts))) ** 2, 0))
 
     @once
     def intervals(self) -> Intervals:

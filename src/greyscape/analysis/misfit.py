@@ -75,6 +75,11 @@ def _roughness(residuals: np.ndarray, follows: np.ndarray) -> Iterator[_Witness]
         np.mean((now - 2 * past[:, 0] + past[:, 1])[deep] ** 2) / 6 if deep.sum() >= ROWS_PER_LAG else np.inf
     )
     yield _Witness(np.sqrt(min(left / (count - order), bends)), p_value)
+    # Few rows cannot tell slow noise from a misfit under white noise. It is then taken for the misfit.
+    # The largest step may be the misfit's own; a wild value, which makes two, still counts as noise.
+    steps, squares = np.mean(np.sort((now - past[:, 0]) ** 2)[:-1]) / 2, np.mean(residuals**2)
+    if count < thresholds.TELLING_ROWS and squares >= thresholds.SMOOTH_RATIO**2 * steps:
+        yield _Witness(np.sqrt(steps), special.ndtr((steps / squares - 1) * np.sqrt(count)))
 
 
 def _replicates(residuals: np.ndarray, groups: np.ndarray) -> Iterator[_Witness]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from greyscape.analysis import placing
+from greyscape.analysis.choosing import part
 from greyscape.analysis.estimates import surface_of
 from greyscape.analysis.prediction import Predicted
 from greyscape.analysis.surface import Surface
@@ -30,6 +31,7 @@ from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.context import Context
 from greyscape.fitting.monitor import Monitor, Reporter
 from greyscape.fitting.stages import Job, fit_study
+from greyscape.model.fitted import FittedModel, Numbers
 from greyscape.model.terms import Terms
 from greyscape.store import archive, fits, ownership
 from greyscape.store.checkpoints import Checkpoints
@@ -129,6 +131,29 @@ class Fit:
         predicted = Predicted(self.core, using, context, dict(at or {}), warmup)
         predicted.fitted  # noqa: B018  A wrong model or value is refused here, and not on first use.
         return Prediction(predicted)
+
+    @computing()
+    def model(self, using: str | None = None) -> FittedModel:
+        """The model that `predict` simulates, as functions. A parameter with `per` takes its common value."""
+        core, equations = self.core, self.core.context.system.equations
+        objective, solution = part(core, using or self.predict_with)
+        for lacks, what in (
+            (equations.grid, "a grid"),
+            (equations.delays, "a delay"),
+            (objective.model.latent, "an encoder"),
+        ):
+            if lacks:
+                raise StudyError(
+                    f"A model with {what} is no function of one point's states and inputs. Use `predict`."
+                )
+        simulated = reported = core.context.space.mean @ solution.scaled
+        if objective is core.forecast.objective and solution.correction and not core.trained:
+            estimate = self.landscape(self.study.spec.analysis.estimate_with).estimate
+            decided = core.context.space.scaled(np.array(list(estimate.values()), float))
+            reported = np.where(core.adaptation.shifted & np.isfinite(decided), decided, simulated)
+        return FittedModel(
+            objective.model, Numbers(core.context.setting, solution.correction, simulated, reported)
+        )
 
     def save(self, path: Pathlike) -> None:
         """Write one file. It holds the data that were fitted, but never the sealed rows.

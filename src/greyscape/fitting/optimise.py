@@ -71,7 +71,7 @@ class Marquardt:
                     continue
                 moved = np.clip(vector + step, low, high)
                 trial = objective.scored(objective.solution(best, unknowns, moved), fit_noise=self.fit_noise)
-                if accepted := trial.loss < best.loss + ROUNDING * (expected < ROUNDING):
+                if accepted := trial.loss < best.loss + ROUNDING * (expected < ROUNDING and not rejected):
                     gains.append(best.loss - trial.loss)
                     damping = _next_damping(damping, gains[-1] / expected)
                     vector, best = moved, trial

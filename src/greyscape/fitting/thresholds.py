@@ -34,6 +34,9 @@ MISFIT_RATIO = 2.0
 floor of a few dozen rows is good to a quarter."""
 SLOWEST_NOISE = 0.9
 """Residuals that follow one another more closely than AR(1) noise of this correlation are no noise."""
+TELLING_ROWS, SMOOTH_RATIO = 120, 2.5
+"""From this many rows, a misfit of three times the noise is told from slow noise. With fewer, residuals this
+many times their steps misfit: such a term leaves about 3, and AR(1) noise of correlation 0.7 leaves 1.8."""
 EXCEEDS = 0.05
 """The p-value at which scatter exceeds a declared sd, or series disagree by more than their noise."""
 WILD = 1e-4
