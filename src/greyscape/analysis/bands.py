@@ -18,9 +18,16 @@ from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.posterior import Curvature, Posterior
 from greyscape.fitting.unknowns import HEADS, PARAMETERS, STARTS
 from greyscape.model.caching import once
+from greyscape.model.likelihoods import Likelihood, Poisson
 
 _ROWS = 50_000
 """About how many rows are linearised at a time."""
+
+
+def as_measured(likelihood: Likelihood, ends: np.ndarray) -> np.ndarray:
+    """A band's ends in the data's units. Those of counts are whole: from 0.03 up, it would miss every 0."""
+    ends = likelihood.unstabilised(ends)
+    return np.round(ends) if isinstance(likelihood, Poisson) else ends
 
 
 def unseen_groups(source: Context, target: Context) -> np.ndarray:

@@ -5,11 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+from jaxtyping import Bool
 
 from greyscape.analysis.bands import unseen_groups
 from greyscape.analysis.prediction import Predicted
 from greyscape.fitting.context import Context
 from greyscape.study.errors import listed, quoted
+
+NOISE_MULTIPLE = 3
+"""An error of up to this many times the fit's own is no divergence, however little the data vary."""
+RUNAWAY = 10
+"""Widths of its fitted range by which a name may leave that range before it is said to run away."""
 
 
 def notes_on(predicted: Predicted) -> list[str]:
@@ -22,7 +28,7 @@ def notes_on(predicted: Predicted) -> list[str]:
             "The hybrid's correction makes up for a parameter that is set, as far as it can. To see what the "
             "parameter itself does, predict with the theory."
         )
-    return [*notes, *_of_rows(predicted)]
+    return [*notes, *_of_divergence(predicted), *_of_rows(predicted)]
 
 
 def _of_groups(source: Context, context: Context) -> Iterator[str]:
@@ -44,6 +50,56 @@ def _of_starts(source: Context, context: Context) -> Iterator[str]:
                 f"{origins[series]:g}; in the fit it did at {usual[0]:g}. "
                 f"To start there, set data.start={usual[0]:g}."
             )
+
+
+def _of_divergence(predicted: Predicted) -> Iterator[str]:
+    """Measurements are the better witness. Without them, only the size of the values can tell."""
+    context = predicted.context
+    if not context.dynamic:
+        return
+    names, lost = context.system.equations.measured, _lost(predicted)
+    ran = _ran_away(predicted).reshape(*lost.shape, -1).any(axis=2)
+    for flags, what in (
+        (lost, "misses its measurements by more than they vary"),
+        (ran & ~lost.any(axis=0), f"leaves its range in the fit by over {RUNAWAY} times that range"),
+    ):
+        for row, name in np.argwhere(flags)[:1]:
+            series, labels = context.series[row], context.data.labels
+            time = context.data.time[row] + context.data.origin[series]
+            where = f" in series {quoted(labels[series])}" * (len(labels) > 1)
+            others = len(np.unique(context.series[flags.any(axis=1)])) - 1
+            yield (
+                f"The simulation diverges: {quoted(names[name])} {what}, from t = {time:g}{where}."
+                + f" So it does in {others:,} more series." * bool(others)
+            )
+
+
+def _lost(predicted: Predicted) -> Bool[np.ndarray, "rows measured"]:
+    """The rows that are far off, in each series and name whose mean would have been the better forecast."""
+    (objective, _), warm = predicted.run.forecast
+    context, observations, source = objective.context, objective.observations, predicted.fitted
+    limit = np.maximum.reduce(
+        [context.scale, source.objective.context.scale, NOISE_MULTIPLE * source.solution.noise]
+    )
+    residuals = observations.residuals(np.ravel(predicted.run.trajectory.predicted)[observations.place])
+    scored = (observations.row >= warm.stop[observations.segment]) & ~np.isnan(residuals)
+    row, name = observations.row[scored], observations.name[scored]
+    excess = (residuals[scored] / limit[name]) ** 2 - 1
+    group = context.series[row] * len(limit) + name
+    far = (np.bincount(group, excess)[group] > 0) & (excess > 0)
+    flags = np.zeros((len(context.series), len(limit)), bool)
+    flags[row[far], name[far]] = True
+    return flags
+
+
+def _ran_away(predicted: Predicted) -> Bool[np.ndarray, "rows measured *grid"]:
+    """Where nothing was measured to bear the value out."""
+    seen = predicted.fit.context.data.measured
+    axes = (0, *range(2, seen.ndim))
+    low, high = (extreme.reduce(seen, axes, keepdims=True) for extreme in (np.fmin, np.fmax))
+    margin = RUNAWAY * np.where(high > low, high - low, np.inf)
+    beyond = (predicted.values < low - margin) | (predicted.values > high + margin)
+    return beyond & np.isnan(predicted.context.data.measured)
 
 
 def _of_rows(predicted: Predicted) -> Iterator[str]:

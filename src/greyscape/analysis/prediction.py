@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
-from greyscape.analysis.bands import Band
+from greyscape.analysis.bands import Band, as_measured
 from greyscape.analysis.choosing import chosen, part
 from greyscape.analysis.refinement import Refined, refined
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit
-from greyscape.fitting.forecast import Forecast, rmse, to_predict
+from greyscape.fitting.forecast import Errors, Forecast, Warmup, rmse, to_predict
 from greyscape.fitting.objective import Fitted
 from greyscape.model.caching import once
 from greyscape.study.errors import StudyError, counted, quoted
@@ -36,12 +37,22 @@ class Predicted:
     def fitted(self) -> Fitted:
         return chosen(self.fit, self.using, self.at)
 
+    @property
+    def windowed(self) -> bool:
+        """Whether the table holds windows, since an encoder must see one."""
+        return bool(self.context.spec.windows) and self.fitted.objective.model.latent > 0
+
+    @property
+    def _warmup(self) -> Any:
+        """Later rows would bend a start to make up for a parameter that is set."""
+        rule: Warmup = "brief" if self.at or self.context.encodes else "averaged"
+        return self.warmup or rule
+
     @once
     def run(self) -> Refined:
-        """Whole series; or, as an encoder must see a window, windows laid end to end."""
-        windows = bool(self.context.spec.windows) and self.fitted.objective.model.latent > 0
-        segments = to_predict(self.context, windows=windows, apart=True)
-        run = refined(self.fitted, self.context, segments, self.warmup)
+        """Whole series, or windows laid end to end."""
+        segments = to_predict(self.context, windows=self.windowed, apart=True)
+        run = refined(self.fitted, self.context, segments, self._warmup)
         _check_warmup(run.forecast)
         return run
 
@@ -83,7 +94,7 @@ class Predicted:
         if self.using == "hybrid" and self.fit.trained and self.fit.hybrid:
             # Only a second-order fit has a curvature. How far the trained network is from it counts as error.
             fitted = self.fit.hybrid
-            run = refined(fitted, context, to_predict(context), self.warmup)
+            run = refined(fitted, context, to_predict(context), self._warmup)
         centre, own = (
             self.fit.context.stabilised(_by_row(r, r.trajectory.predicted)) for r in (self.run, run)
         )
@@ -91,22 +102,33 @@ class Predicted:
             :, None, None
         ]
         ends = zip(self.fit.context.likelihoods, np.moveaxis(centre + half, 2, 0), strict=True)
-        band = np.stack([likelihood.unstabilised(end) for likelihood, end in ends], axis=2)
+        band = np.stack([as_measured(likelihood, end) for likelihood, end in ends], axis=2)
         return np.where(np.isfinite(band) & (band[0] <= band[1]), band, np.nan)
 
     @once
-    def errors(self) -> tuple[np.ndarray, np.ndarray]:
-        """Prediction less measurement, and which name each is of; by `[windows]`, if the study has them."""
+    def table_errors(self) -> Errors:
+        """Of `values`."""
+        return _errors(self.run)
+
+    @once
+    def errors(self) -> Errors:
+        """Over `[windows]`, if the study has them; else those of the table."""
         context = self.context
-        if context.spec.windows:
-            run = refined(self.fitted, context, to_predict(context, windows=True), self.warmup)
-        else:
-            run = self.run
-        return run.forecast.errors(np.asarray(run.trajectory.predicted))
+        if not context.spec.windows:
+            return self.table_errors
+        return _errors(refined(self.fitted, context, to_predict(context, windows=True), self.warmup))
 
     @property
     def rmse(self) -> dict[str, float | None]:
         return rmse(self.context, *self.errors)
+
+    @property
+    def table_rmse(self) -> dict[str, float | None]:
+        return rmse(self.context, *self.table_errors)
+
+
+def _errors(run: Refined) -> Errors:
+    return run.forecast.errors(np.asarray(run.trajectory.predicted))
 
 
 def _by_row(run: Refined, array: ArrayLike) -> np.ndarray:

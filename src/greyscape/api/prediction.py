@@ -46,8 +46,25 @@ class Prediction:
     @cached_property
     @computing()
     def rmse(self) -> dict[str, float | None]:
-        """By measured name, without the warm-up rows. None if nothing was measured, or the model blew up."""
+        """By measured name, without the warm-up rows. None if nothing was measured, or the model blew up.
+
+        If the study has `[windows]`, it is that of forecasts over those.
+        """
         return self._predicted.rmse
+
+    @cached_property
+    @computing()
+    def table_rmse(self) -> dict[str, float | None]:
+        """That of the values in `table`. With `[windows]` it can be far above `rmse`; else it is the same."""
+        return self._predicted.table_rmse
+
+    @property
+    def errors(self) -> dict[str, dict[str, float | None]]:
+        """`rmse`, and `table_rmse` where that is another error, each under a title that says what it is."""
+        if not self._predicted.context.spec.windows:
+            return {f"{self.kind} RMSE": self.rmse}
+        table = "the table's windows" if self._predicted.windowed else "the whole simulation"
+        return {f"{self.kind} RMSE over windows": self.rmse, f"RMSE of {table}": self.table_rmse}
 
     @cached_property
     @computing()
@@ -148,4 +165,4 @@ class Prediction:
             write_atomically(path, lambda file: np.savez(file, **arrays))
 
     def __repr__(self) -> str:
-        return f"Prediction(using={self.using!r}, rmse={self.rmse})"
+        return f"Prediction(using={self.using!r}, rmse={self.rmse}, table_rmse={self.table_rmse})"

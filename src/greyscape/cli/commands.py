@@ -143,7 +143,7 @@ def predict(
         list[str] | None, Option(metavar="NAME=VALUE", help="Set a parameter; may be repeated.")
     ] = None,
     warmup: Annotated[
-        int | None, Option(min=1, help="Rows to estimate each series' hidden starts from.")
+        int | None, Option(min=1, help="Rows to estimate each series' start from.")
     ] = None,
     settings: Settings = None,
 ) -> None:
@@ -159,7 +159,7 @@ def predict(
     else:
         print(tables.csv_text(prediction.table.replace(r"[\x00-\x1f\x7f-\x9f]", " ", regex=True)), end="")
     _warn(prediction.notes)
-    text = terminal.prediction(prediction.using, prediction.kind, prediction.rmse)
+    text = terminal.prediction(prediction.using, prediction.errors)
     print(text, file=sys.stdout if out else sys.stderr)
 
 

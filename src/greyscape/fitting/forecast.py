@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from greyscape.data.segments import Segments, single_rows
 from greyscape.fitting import thresholds
@@ -22,6 +22,16 @@ Errors = tuple[Float[np.ndarray, " scored"], np.ndarray]
 STRETCHES = 10
 """Of the scored rows, over which one model's gain on another must hold."""
 STARTS_ALONE = Marquardt(50, 1e-4, fixed={PARAMETERS: True, HEADS: True})
+Warmup = int | Literal["averaged", "brief"]
+"""How many measured rows a start is estimated from, or a rule for that.
+
+An error in the start stays in the whole forecast, and grows if the system does. So "averaged" takes several
+rows. "brief" takes the first alone if it shows every state, for where the next rows may not move the start.
+"""
+ROWS_PER_WARM_ROW = 10
+"""A tenth of a series goes to its start, which leaves most of it to forecast."""
+LEAST_AVERAGED, MOST_WARM = 4, 50
+"""Four rows halve the noise in a start. Past fifty it is a seventh, and the model's own error matters more."""
 
 
 class Forecast(NamedTuple):
@@ -63,16 +73,24 @@ def carried(solution: Solution, source: Context, target: Context) -> Solution:
     return replace(solution, scaled=np.array(scaled), states=None)
 
 
-def _warm_rows(objective: Objective, warmup: int | None) -> Segments:
-    """By default: the first row if it shows every state; else enough rows to estimate the hidden ones."""
+def _hidden(objective: Objective) -> Int[np.ndarray, " segments"]:
+    """How many unknown starts the first row does not measure."""
     context, segments = objective.context, objective.segments
     unknown = objective.layout.estimated
     shown = np.zeros_like(unknown)
     for state, column in context.state_columns.items() if context.start_count else ():
         shown[:, state] = np.isfinite(context.data.measured[segments.first, column])
-    hidden, counts = (unknown & ~shown).sum(axis=1), segments.counts()
-    wanted = np.where(hidden > 0, np.minimum(np.clip(counts // 10, 2 * hidden + 2, 50), (counts + 1) // 2), 1)
-    wanted = np.minimum(wanted if warmup is None else warmup, counts) * unknown.any(axis=1)
+    return (unknown & ~shown).sum(axis=1)
+
+
+def _warm_rows(objective: Objective, warmup: Warmup) -> Segments:
+    """A rule takes two rows for each hidden start and two more, but leaves half of the rows to forecast."""
+    context, segments = objective.context, objective.segments
+    unknown, hidden, counts = objective.layout.estimated, _hidden(objective), segments.counts()
+    several = np.clip(counts // ROWS_PER_WARM_ROW, np.maximum(2 * hidden + 2, LEAST_AVERAGED), MOST_WARM)
+    several = np.minimum(several, (counts + 1) // 2)
+    rules: dict[Warmup, Any] = {"averaged": several, "brief": np.where(hidden > 0, several, 1)}
+    wanted = np.minimum(rules.get(warmup, warmup), counts) * unknown.any(axis=1)
     if (blind := np.flatnonzero(unknown.any(axis=1) & (wanted == 0))).size:
         label = context.data.labels[context.series[segments.first[blind[0]]]]
         state = objective.model.equations.states[unknown[blind[0]].argmax()]
@@ -101,16 +119,21 @@ def to_predict(context: Context, *, windows: bool = False, apart: bool = False) 
     return Segments(data.offsets[:-1], data.offsets[1:], np.ones(len(data.labels), bool), context.used)
 
 
-def forecast(fitted: Fitted, context: Context, segments: Segments, warmup: int | None = None) -> Forecast:
+def usual_warmup(context: Context) -> Warmup:
+    """For the segments that the study fits: a window forecasts all its steps, and an encoder reads them."""
+    return "brief" if context.spec.windows or context.encodes else "averaged"
+
+
+def forecast(fitted: Fitted, context: Context, segments: Segments, warmup: Warmup | None = None) -> Forecast:
     """Simulate these segments, each from `[initial]` and its first rows."""
     objective = fitted.objective.on(segments, context)
-    solution, warm = (
-        carried(fitted.solution, fitted.objective.context, context),
-        _warm_rows(objective, warmup),
-    )
-    if warm.lengths.max() > 1:
+    solution = carried(fitted.solution, fitted.objective.context, context)
+    warm = _warm_rows(objective, warmup or usual_warmup(context))
+    if warm.lengths.max() > 1 or _hidden(objective).any():
+        # The first guess of a start is read off the nearest measurements, which must be of the warm-up too.
+        later = ~np.isin(np.arange(len(context.series)), warm.rows()[0])
         typical = fitted.objective.starts(fitted.solution)
-        states = context.shown_states(np.median(typical, axis=0))
+        states = context.without(later).shown_states(np.median(typical, axis=0))
         warming = objective.on(warm.select(warm.lengths > 0))
         solution = STARTS_ALONE(warming, replace(solution, states=states))
     return Forecast(Fitted(objective, solution), warm)

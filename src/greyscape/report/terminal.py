@@ -193,14 +193,16 @@ def logged(results: Results) -> str:
     return _text([_wrap(f"Exploring {title}{on}", 0, 4), *_explored(results, entry)])
 
 
-def prediction(using: str, kind: str, rmse: dict[str, float | None]) -> str:
+def prediction(using: str, errors: dict[str, dict[str, float | None]]) -> str:
+    """`errors` has each kind of error by its title, and then by measured name."""
     lead = f"Predicted with the {wording.MODELS[using]}."
-    if all(value is None for value in rmse.values()):
+    if all(value is None for own in errors.values() for value in own.values()):
         return "\n".join(
             _wrap(f"{lead} There is no error to give: nothing was measured, or the model blew up.")
         )
-    rows = [["", f"{kind} RMSE"], *([name, rounding.plain(value)] for name, value in rmse.items())]
-    return "\n".join([lead, *_table(rows)])
+    names = next(iter(errors.values()))
+    rows = [[name, *(rounding.plain(own[name]) for own in errors.values())] for name in names]
+    return "\n".join([lead, *_table([["", *errors], *rows])])
 
 
 def swept(table: Any, keys: list[str]) -> str:
