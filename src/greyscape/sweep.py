@@ -30,6 +30,8 @@ from greyscape.study.study import Study
 from greyscape.workers import on_processes, usable_cores
 
 _NUMBERS = ["estimate", "low", "high", "allowed_low", "allowed_high", "theory_only"]
+_CRITERIA = {"theory_aic": "theory", "hybrid_aic": "hybrid"}
+_COLUMNS = [*_NUMBERS, "verdict", "decided_by", "error", "tolerance", "negligible", "described", *_CRITERIA]
 _RECOGNISERS: dict[str, ownership.Recogniser] = {
     "sweep.csv": ownership.table_with("seed", "parameter", *_NUMBERS),
     "sweep.html": ownership.is_page,
@@ -92,8 +94,8 @@ def sweep(
         raise ChildProcessError(error) if error == _DIED else StudyError(error)
     table = pd.DataFrame(
         [row for job in planned for row in _rows(job, results[job])],
-        columns=[*vary, "seed", "parameter", *_NUMBERS, "verdict", "decided_by", "error"],
-    ).astype(dict.fromkeys(_NUMBERS, float))
+        columns=[*vary, "seed", "parameter", *_COLUMNS],
+    ).astype(dict.fromkeys([*_NUMBERS, "tolerance", *_CRITERIA], float))
     if folder:
         page = sweep_page(table, list(vary))
         write_together({folder / "sweep.csv": csv_text(table), folder / "sweep.html": page})
@@ -194,7 +196,10 @@ def _rows(job: _Job, results: dict[str, Any]) -> Iterator[dict[str, Any]]:
     which = {**settings, "seed": job.seed}
     if "error" in results:
         yield {**which, **results}
-    for name, found in results.get("parameters", {}).items():
+        return
+    which["described"] = results["missing"]["described"]
+    which |= {column: (results["statistics"][model] or {}).get("aic") for column, model in _CRITERIA.items()}
+    for name, found in results["parameters"].items():
         interval, allowed = (found[key] or [None, None] for key in ("interval", "allowed"))
         numbers = [found["estimate"], *interval, *allowed, (found["theory_only"] or {}).get("estimate")]
         yield {**found, **which, "parameter": name, **dict(zip(_NUMBERS, numbers, strict=True))}

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import greyscape as gs
 from tests.store import kinds
@@ -51,3 +52,41 @@ def test_an_unseen_group_may_be_like_any_that_was_seen():
     fit = gs.fit(kinds.study("ode"))
     new = kinds.springs(99, stiffness=[("new", 2.2), ("other", 3.8)])
     assert covered(fit, new, "x", "hybrid").mean() > 0.85
+
+
+@pytest.mark.parametrize("rate", [0.7, 15])
+def test_counts_have_whole_ends_that_hold_them(rate):
+    def counts(seed, rows):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(1, 2, rows)
+        return pd.DataFrame({"x": x, "y": rng.poisson(rate * x)})
+
+    keys = {"parameters": {"a": (0.1, 30)}, "noise": {"y": "poisson"}, "fit": {"nets": False}}
+    fit = gs.fit(kinds.study("regression", data=counts(0, 400), **keys))
+    table = fit.predict({"x": np.linspace(1, 2, 11)}).table
+    assert (table[["y_low", "y_high"]] % 1 == 0).all(axis=None)
+    truth = stats.poisson(rate * table.x)
+    held = truth.cdf(table.y_high) - truth.cdf(table.y_low - 1)
+    assert ((held > 0.87) & (held < 0.995)).all()
+
+
+@pytest.mark.parametrize(
+    ("equations", "rates"),
+    [
+        ("dx/dt = k*x*(1 - x/20)", lambda t, s: s * (1 - s / 20)),
+        ("dx/dt = y\ndy/dt = -k*x", lambda t, s: [s[1], -s[0]]),
+        ("dx/dt = -k*x", lambda t, s: -s),
+    ],
+    ids=["growing", "oscillating", "decaying"],
+)
+def test_starts_averaged_over_noisy_rows(equations, rates):
+    def runs(seed, count):
+        rng, times, names = np.random.default_rng(seed), np.linspace(0, 5, 30), "xy"[: equations.count("/dt")]
+        paths = [kinds.solved(rates, rng.uniform(1, 2, len(names)), times) for _ in range(count)]
+        values = np.concatenate(paths, axis=1)
+        columns = dict(zip(names, values + rng.normal(0, 0.1, values.shape), strict=True))
+        return pd.DataFrame({"run": np.repeat(np.arange(count), 30), "t": np.tile(times, count)} | columns)
+
+    keys = {"parameters": {"k": (0.5, 2)}, "time": "t", "series": "run", "fit": {"nets": False}}
+    fit = gs.fit(gs.Study(equations=equations, data=runs(0, 20), split={"validation": 0}, **keys))
+    assert 0.85 < covered(fit, runs(1, 200), "x", "theory").mean() < 0.95

@@ -161,6 +161,54 @@ def test_with_windows_the_error_is_that_of_each_window():
     assert (prediction.kind, fit.predict(data, "hybrid").kind) == ("forecast", "reconstruction")
 
 
+def decays(seed, runs, rate=0.5, sd=0.05, rows=41):
+    rng, times = np.random.default_rng(seed), np.tile(np.linspace(0, 4, rows), runs)
+    truth = 2 * np.exp(-rate * times)
+    data = {"run": np.repeat(np.arange(runs), rows), "t": times, "x": truth + rng.normal(0, sd, len(times))}
+    return pd.DataFrame(data), truth
+
+
+def decay_study(data, **keys):
+    keys = {"parameters": {"k": (-1, 2)}, "fit": {"nets": False}, "time": "t", "series": "run"} | keys
+    return gs.Study(equations="dx/dt = -k*x", data=data, **keys)
+
+
+@pytest.fixture(scope="module")
+def decay_fit():
+    return gs.fit(decay_study(decays(0, 5)[0]))
+
+
+def test_a_measured_start_is_the_least_squares_fit_to_the_warm_up(decay_fit):
+    data, (k,) = decays(1, 1)[0], theory_values(decay_fit)
+    shape, table = np.exp(-k * data.t), decay_fit.predict(data).table
+    assert table.warmup.sum() == 4
+    assert table.x[0] == pytest.approx(shape[:4] @ data.x[:4] / (shape[:4] @ shape[:4]), abs=1e-3)
+    for first_row in (decay_fit.predict(data, warmup=1), decay_fit.predict(data, at={"k": 1.5})):
+        assert first_row.table.x[0] == data.x[0]
+
+
+def test_no_row_after_the_warm_up_moves_a_forecast(decay_fit):
+    data = decays(1, 2)[0]
+    data.loc[0, "x"] = np.nan
+    table = decay_fit.predict(data).table
+    changed = data.assign(x=data.x + 3 * ~table.warmup)
+    assert decay_fit.predict(changed).table.x.to_numpy() == pytest.approx(table.x, rel=1e-9)
+
+
+def test_with_windows_the_table_has_an_error_of_its_own():
+    fit = gs.fit(decay_study(decays(0, 2, rate=-0.5, sd=0.001)[0], windows={"length": 2}))
+    data = decays(1, 1, rate=0.0, sd=0.001)[0]
+    prediction = fit.predict(data)
+    table = prediction.table
+    missed = (table.x - data.x)[~table.warmup]
+    assert prediction.table_rmse["x"] == pytest.approx(np.sqrt(np.mean(missed**2)))
+    assert prediction.rmse["x"] == pytest.approx(np.sqrt(np.mean((2 * np.expm1([0.05, 0.1])) ** 2)), rel=0.02)
+    assert list(prediction.errors.values()) == [prediction.rmse, prediction.table_rmse]
+    assert "diverges: `x` misses" in " ".join(prediction.notes)
+    assert "diverges: `x` leaves" in " ".join(fit.predict({"t": [0, 5, 10], "x": [2, None, None]}).notes)
+    assert "diverges" not in " ".join(fit.predict(decays(1, 1, rate=-0.5)[0]).notes)
+
+
 def test_a_field_from_its_first_frame_alone(tmp_path):
     fit, times = saved("field"), np.linspace(0, 3, 6)
     first = np.random.default_rng(2).normal(size=(2, 8))

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from greyscape.report import rounding, terminal
+from greyscape.report import captions, page, rounding, terminal
 
 
 def words(text):
@@ -51,9 +51,12 @@ def test_the_summary_has_the_model_the_verdict_and_the_missing_term(pendulum):
     assert "  dv/dt = -w2*sin(x) + net()\n" in text
     assert 'measured state: x (column "x"), v (column "v")' in text
     entry = results["parameters"]["w2"]
-    (row,) = (line.split() for line in text.split("\n") if line.startswith("  w2 (1/s^2)"))
-    wanted = [entry["estimate"], *entry["interval"], *entry["allowed"], entry["theory_only"]["estimate"]]
-    np.testing.assert_allclose([float(cell) for cell in row[2:] if cell != "to"], wanted, atol=0.011)
+    row = [cell for line in text.split("\n") if line.startswith("  w2 (1/s^2)") for cell in line.split()[2:]]
+    wanted = [*entry["allowed"], entry["estimate"], *entry["interval"], entry["tolerance"]]
+    shown = [float(cell.lstrip("±")) for cell in row if cell != "to"]
+    np.testing.assert_allclose(shown, [*wanted, entry["theory_only"]["estimate"]], atol=0.011)
+    aic = [f"{results['statistics'][model]['aic']:.1f}" for model in ("theory", "hybrid")]
+    assert " ".join(["AIC", *aic]) in words(text)
     assert f"w2: depends on what is missing {entry['next_step']}" in words(text)
     assert f"dv/dt may lack {results['missing']['terms']['v'][0]['formula']}" in text
     assert "Which model to forecast with? The hybrid." in text
@@ -87,7 +90,30 @@ def test_nulls_and_long_numbers_fit(pendulum):
     text = terminal.summary(results)
     assert_clean(text)
     assert words(text).count("-1.234568e-105 to -1.234567e-105") == 2
-    assert "open (1/s^2) - - -" in words(text)
+    assert "open (1/s^2) - -" in words(text)
+
+
+def test_a_negligible_value_never_reads_as_a_number_to_use(pendulum):
+    results = copy.deepcopy(pendulum.results)
+    stable = results["parameters"]["w2"] | {"verdict": "stable"}
+    small = {"estimate": 0.0063, "interval": [0.0062, 0.0064], "allowed": [-0.01, 0.02], "negligible": True}
+    results["parameters"] = {"gain": stable, "offset": stable | small}
+    assert captions.headline(results) == "offset is negligible. gain is stable."
+    assert "-0.010 to 0.020 negligible" in words(terminal.summary(results))
+    assert "<td>negligible</td>" in page.notebook_summary(results)
+
+
+def test_a_misfit_of_every_model_comes_before_the_numbers(pendulum):
+    results = copy.deepcopy(pendulum.results)
+    misfit = {"theory": {"x": 1.1, "v": 40.0}, "hybrid": {"x": 1.0, "v": 16.0}}
+    results["missing"] |= {"described": False, "misfit": misfit, "p_value": 1e-200}
+    text = words(terminal.summary(results))
+    assert (
+        "No fitted model describes the data. The theory alone misses `v` by 40 times its noise. "
+        "The hybrid misses `v` by 16 times its noise."
+    ) in text.partition("Equations")[0]
+    assert "(p < 0.0001)" in text
+    assert "No fitted model" in page.notebook_summary(results).partition("<table")[0]
 
 
 def test_an_exploration_says_what_it_leaves_open(regression):
@@ -102,7 +128,10 @@ def test_a_sweep_gives_the_median_the_spread_and_the_failures():
     table = pd.DataFrame({"fit.width": 8, "seed": range(4), "parameter": ["g", "g", "g", None]})
     table = table.assign(estimate=[9.0, 9.5, 12.0, np.nan], low=8.0, high=12.0)
     table = table.assign(verdict=["stable", "at_bound", "stable", None], error=[None] * 3 + ["no\x1b luck"])
+    table = table.assign(allowed_low=7.0, allowed_high=[13, 15, 14, np.nan], tolerance=0.95, negligible=False)
+    table = table.assign(described=[True, False, True, None])
     text = terminal.swept(table, ["fit.width"])
     assert_clean(text)
     assert text.startswith("fit.width = 8")
-    assert "g 9.5 9.0 to 12.0 stable (2 of 3) seed 3 failed: no\\x1b luck" in words(text)
+    assert "g 7.0 to 15.0 9.5 9.0 to 12.0 ±0.95 stable (2 of 3)" in words(text)
+    assert "describes the data, on 1 seed. seed 3 failed: no\\x1b luck" in words(text)

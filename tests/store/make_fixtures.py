@@ -14,11 +14,11 @@ from tests.store import kinds
 FOLDER = Path(__file__).parent / "fixtures"
 
 
-def observed(fit, kind):
+def observed(fit, kind, warmup=None):
     """Each model's predictions for new data, and `norm` at one value of the parameter."""
     (measured,), (parameter,) = fit.core.context.system.equations.measured, fit.study.spec.parameters
     found = {
-        using: fit.predict(kinds.new_data(kind), using).table[measured].tolist()
+        using: fit.predict(kinds.new_data(kind), using, warmup=warmup).table[measured].tolist()
         for using in ("theory", "hybrid")
     }
     low, high = fit.study.spec.parameters[parameter].range

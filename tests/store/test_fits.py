@@ -34,7 +34,9 @@ def test_a_fit_comes_back_as_it_was(kind, tmp_path):
     ids=lambda path: f"{path.parent.name}-{path.stem}",
 )
 def test_an_earlier_release_s_fit_predicts_the_same(path):
-    found = observed(gs.load(path, kinds.study("python") if path.stem == "python" else None), path.stem)
+    fit = gs.load(path, kinds.study("python") if path.stem == "python" else None)
+    # By default, format 1's release read a measured state's start off the first row.
+    found = observed(fit, path.stem, 1 if path.match("format1/python.npz") else None)
     for key, expected in json.loads(path.with_suffix(".json").read_text()).items():
         np.testing.assert_allclose(found[key], expected, rtol=1e-4, atol=1e-5, err_msg=key)
 

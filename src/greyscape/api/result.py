@@ -6,7 +6,7 @@ import copy
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +20,10 @@ from greyscape.analysis.regularizers import edge_warnings, plain, regularizer_fi
 from greyscape.api.fit import Fit, Progress
 from greyscape.api.numerics import computing
 from greyscape.data.load import load
+from greyscape.fitting.fit import Unfinished
 from greyscape.fitting.monitor import Reporter
 from greyscape.report import page, tables, terminal
+from greyscape.report.equations import as_fitted
 from greyscape.report.figures.catalogue import catalogue
 from greyscape.report.figures.wrapping import Figures
 from greyscape.report.study_text import study_text
@@ -108,8 +110,8 @@ class Result:
         return Result(self.fit, results, gallery)
 
     @computing()
-    def confirm(self, regularizer: str, *, progress: Progress | None = None) -> Result:
-        """Estimate afresh on the sealed rows, under this one regularizer.
+    def confirm(self, regularizer: str | None = None, *, progress: Progress | None = None) -> Result:
+        """Estimate afresh on the sealed rows, under this one regularizer. A fit with no nets takes none.
 
         A parameter that differs there is no longer stable. Only the first fit of those rows is independent.
         """
@@ -119,12 +121,17 @@ class Result:
                 f"{study.origin}, split.confirm: no rows were sealed, so there is nothing to confirm on.\n"
                 "Set confirm = 0.2 under [split] before you explore, and run the study again."
             )
+        if core.adapt and regularizer is None:
+            raise StudyError("regularizer: name the one belief that you have settled on, such as `norm`.")
+        regularizer = regularizer or "norm"
         formula = self._formula(regularizer)
         tree = parse_regularizer(formula, core.context.system)
         if study.frame is None and not study.spec.data.file:
             raise StudyError("The sealed rows were in memory. Open the fit with its study: study=study.")
         found = confirm(core, load(study)[1], tree, Reporter(progress), study.network)
         text = results["regularizers"].get(regularizer, {}).get("formula", formula)
+        if not core.adapt:
+            regularizer = text = "the theory alone"
         logged: dict[str, Any] = {"command": "confirm", "name": regularizer, "formula": text}
         logged |= {
             "independent": is_independent(results),
@@ -140,10 +147,19 @@ class Result:
         return page.notebook_summary(self._results)
 
 
+def as_analysed(fit: Fit, results: dict[str, Any]) -> Fit:
+    """The fit that these results are of. If the hybrid's analysis failed, it has no nets either."""
+    if results["run"]["adapt"] or not fit.adapt:
+        return fit
+    return replace(fit, core=fit.core.without_nets(Unfinished("its analysis did not finish")))
+
+
 @computing()
 def analyse(fit: Fit, *, progress: Progress | None = None) -> Result:
     """Estimates, intervals, allowed ranges and verdicts, and the test for a missing term."""
     results = findings(fit.core, Reporter(progress))
+    fit = as_analysed(fit, results)
     roles = fit.core.context.system.roles
+    results["equations"] = as_fitted(fit.core.context.system, nets=bool(fit.adapt))
     results["names"] = [{"name": name, "role": role, "column": column} for name, role, column in roles]
     return Result(fit, with_confirmations(results), Gallery(fit.core))

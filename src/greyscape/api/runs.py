@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from greyscape.analysis.confirmation import with_confirmations
 from greyscape.analysis.exhibits.gallery import Gallery
-from greyscape.api.fit import Pathlike, Progress, as_study, fit, load, stored
+from greyscape.api.fit import Fit, Pathlike, Progress, as_study, fit, load, stored
 from greyscape.api.history import inherit, sealed_data
-from greyscape.api.result import Result, analyse
+from greyscape.api.result import Result, analyse, as_analysed
 from greyscape.report.embedding import exhibits_in
+from greyscape.report.equations import as_fitted
 from greyscape.report.tables import csv_text
 from greyscape.store import folder, ledger
 from greyscape.store.files import Content, write_together
@@ -39,6 +41,7 @@ def run(study: Study | Pathlike, out: Pathlike, seed: int = 0, *, progress: Prog
     sealed = sealed_data(study)  # Read now, since the files may be edited during a long fit.
     fitted = fit(study, seed, progress=progress, checkpoint=out / folder.CHECKPOINT)
     results = analyse(fitted, progress=progress).to_dict()
+    fitted = as_analysed(fitted, results)
     with Folder(out).locked(progress):
         if progress:
             progress("drawing the report", None)
@@ -55,6 +58,12 @@ def run(study: Study | Pathlike, out: Pathlike, seed: int = 0, *, progress: Prog
     return result
 
 
+def _are_of(results: dict[str, Any], fitted: Fit) -> bool:
+    system = fitted.core.context.system
+    same = results.get("equations") == as_fitted(system, nets=bool(fitted.adapt))
+    return same and describes(results | {"equations": list(system.lines)}, fitted.core)
+
+
 def load_result(out: Pathlike, study: Study | None = None) -> Result:
     """The result in the folder of a run, with its log."""
     fitted, results = load(out, study), Folder(Path(out)).results()
@@ -63,7 +72,7 @@ def load_result(out: Pathlike, study: Study | None = None) -> Result:
             f"{Path(out) / folder.RESULTS} is missing or damaged.\n"
             "Give the folder that `greyscape run` wrote, or run the study again."
         )
-    if not describes(results, fitted.core):
+    if not _are_of(results, fitted):
         raise StudyError(
             f"{Path(out) / folder.RESULTS} is of another fit than the one beside it. Run the study again."
         )

@@ -142,9 +142,7 @@ def predict(
     at: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="Set a parameter; may be repeated.")
     ] = None,
-    warmup: Annotated[
-        int | None, Option(min=1, help="Rows to estimate each series' start from.")
-    ] = None,
+    warmup: Annotated[int | None, Option(min=1, help="Rows to estimate each series' start from.")] = None,
     settings: Settings = None,
 ) -> None:
     """Simulate other data with a fit, and print the error if they hold measurements."""
@@ -166,7 +164,10 @@ def predict(
 @app.command()
 def confirm(
     folder: RunFolder,
-    regularizer: Annotated[str, Option(metavar="NAME", help="The one belief that you have settled on.")],
+    regularizer: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The one belief that you have settled on, if the fit has nets."),
+    ] = None,
     data: Annotated[
         list[Path] | None, Option(metavar="FILE", help="Where the study's data are now, if they have moved.")
     ] = None,

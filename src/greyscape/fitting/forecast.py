@@ -31,7 +31,7 @@ rows. "brief" takes the first alone if it shows every state, for where the next 
 ROWS_PER_WARM_ROW = 10
 """A tenth of a series goes to its start, which leaves most of it to forecast."""
 LEAST_AVERAGED, MOST_WARM = 4, 50
-"""Four rows halve the noise in a start. Past fifty it is a seventh, and the model's own error matters more."""
+"""Four rows halve the noise in a start. At fifty it is a seventh, and the model's error matters more."""
 
 
 class Forecast(NamedTuple):

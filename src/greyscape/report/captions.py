@@ -11,15 +11,25 @@ from greyscape.study.errors import listed
 
 
 def headline(results: Results) -> str:
+    """A parameter that is stable only as a negligible one is named apart from those that can be used."""
+    every = wording.families(results["parameters"])
+    small = [family.name for family in every if all(map(wording.vanishes, family.entries.values()))]
+    others = [family for family in every if family.name not in small]
+    if not small:
+        return _trusted(others)
+    lead = f"{listed(small, 6)} {'are' if small[1:] else 'is'} negligible."
+    return f"{lead} {'Of the others: ' * (len(others) > 1)}{_trusted(others)}" if others else lead
+
+
+def _trusted(families: list[wording.Family]) -> str:
     counts: dict[str, list[str]] = {}
-    for family in wording.families(results["parameters"]):
+    for family in families:
         counts.setdefault(next(iter(family.verdicts))[0], []).append(family.name)
     usable, total = counts.get("stable", []), sum(map(len, counts.values()))
-    stable = sum(entry["verdict"] == "stable" for entry in results["parameters"].values())
+    entries = [entry for family in families for entry in family.entries.values()]
+    stable = sum(entry["verdict"] == "stable" for entry in entries)
     if stable and not usable:
-        return (
-            f"{stable:,} of the {len(results['parameters']):,} estimates, by series or group, can be trusted."
-        )
+        return f"{stable:,} of the {len(entries):,} estimates, by series or group, can be trusted."
     if total == 1:
         verdict, (name,) = next(iter(counts.items()))
         return f"{name} is stable." if usable else f"{name} cannot be trusted yet: {_reason(verdict)}."
@@ -35,16 +45,17 @@ def headline(results: Results) -> str:
 
 def outlook(results: Results) -> str:
     """The other two answers, which many parameters would push off the first screen."""
-    missing = (
-        "The theory lacks something" if results["missing"]["detected"] else "Nothing missing was detected"
-    )
+    missing = {
+        "Yes": "The theory lacks something",
+        "Probably": "The theory probably lacks something",
+    }.get(wording.missing(results)[0], "Nothing missing was detected")
     return f"{missing}. Forecast with the {wording.MODELS[results['predict_with']]}."
 
 
 def _reason(verdict: str) -> str:
     return {
         "unreliable": "the fit failed a check",
-        "not_identifiable": "even the theory alone cannot tell it",
+        "not_identifiable": "these data cannot tell it",
         "at_bound": "it is at the edge of its range",
         "depends_on_missing": "it depends on what is missing",
         "too_little_data": "there is too little data",
@@ -147,4 +158,5 @@ def frames(found: dict[str, Any]) -> str:
     series = f"Series {found['series']}" if found["series"] else "The series"
     held = ", which the validation held out," * found["held"]
     plane = " This is the middle plane of the grid." * (found["dimensions"] == 3)
-    return f"{series}{held} as each final fit simulates it from its first frame.{plane}"
+    residual = " The residual is the hybrid's." * any("hybrid" in own for own in found["fields"].values())
+    return f"{series}{held} as each final fit simulates it from its first frame.{plane}{residual}"

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 
 NONE = "-"
+LEAST_P = 1e-4
+"""No model of the noise is true far enough into its tails for a smaller p-value's digits to count."""
 
 
 def plain(value: float | None, digits: int = 3) -> str:
@@ -58,4 +60,4 @@ def span(ends: Sequence[float] | None) -> str:
 
 
 def p_value(value: float) -> str:
-    return f"p = {value:.2g}"
+    return f"p < {LEAST_P:g}" if value < LEAST_P else f"p = {value:.2g}"

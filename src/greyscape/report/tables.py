@@ -25,7 +25,10 @@ def parameters(results: dict[str, Any]) -> pd.DataFrame:
             "theory_only": found["theory_only"]["estimate"],
             "theory_only_stderr": found["theory_only"]["stderr"],
         }
-        words = {key: found[key] for key in ("verdict", "decided_by", "unit", "next_step", "confirmed")}
+        words = {
+            key: found[key]
+            for key in ("verdict", "decided_by", "unit", "next_step", "confirmed", "negligible")
+        }
         return {key: float("nan") if value is None else value for key, value in numbers.items()} | words
 
     rows = {key: row(found) for key, found in results["parameters"].items()}

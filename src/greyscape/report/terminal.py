@@ -11,6 +11,8 @@ from greyscape.report.wording import Results
 from greyscape.study.errors import counted, harmless, listed
 
 WIDTH, MOST_ROWS, MOST_ENTRIES, MOST_RIVALS, LONGEST_NAME = 80, 40, 4, 3, 24
+MOST_STATISTICS = 12
+"""Rows, which leaves room for the noise of eight measured names."""
 
 
 def _wrap(text: str, indent: int = 0, more: int = 0) -> list[str]:
@@ -19,20 +21,22 @@ def _wrap(text: str, indent: int = 0, more: int = 0) -> list[str]:
 
 
 def _table(rows: Sequence[Sequence[str]], most: int = MOST_ROWS) -> list[str]:
-    """Aligned columns. Names are cut to fit; numbers never are, and go on a second line if they must."""
+    """Aligned columns. Names are cut to fit; numbers never are, and go in a second table if they must."""
     cells = [[harmless(cell) for cell in row] for row in rows[: most + 1]]
     for row in cells:
         row[0] = row[0] if len(row[0]) <= LONGEST_NAME else f"{row[0][: LONGEST_NAME - 8]}...{row[0][-5:]}"
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = []
-    for row in cells:
-        line = ""
-        for cell, width in zip(row, widths, strict=True):
-            if line.strip() and len(line) + 2 + width > WIDTH:
-                lines.append(line.rstrip())
-                line = " " * (widths[0] + 2)
-            line += f"  {cell[: WIDTH - widths[0] - 4]:{min(width, WIDTH - widths[0] - 4)}}"
-        lines.append(line.rstrip())
+    widths[1:] = [min(width, WIDTH - widths[0] - 4) for width in widths[1:]]
+    parts = [[0]]
+    for column, width in list(enumerate(widths))[1:]:
+        if sum(widths[k] + 2 for k in parts[-1]) + width + 2 > WIDTH:
+            parts.append([0])
+        parts[-1].append(column)
+    lines = [
+        "".join(f"  {row[k][: widths[k]]:{widths[k]}}" for k in part).rstrip()
+        for part in parts
+        for row in cells
+    ]
     left = len(rows) - len(cells)
     return [line for line in lines if line] + [f"  ... and {left:,} more"] * bool(left)
 
@@ -54,38 +58,31 @@ def _model(results: Results) -> list[list[str]]:
     roles = [f"{role}: {_linked(own)}" for role, own in columns.items()]
     return [
         _wrap(results["title"] or "") + _wrap(wording.size(results)),
+        _wrap(wording.undescribed(results)) + _wrap(wording.no_hybrid(results)),
         ["Equations as fitted", *(line for text in results["equations"] for line in _wrap(text, 2, 4))],
         ["Names", *(line for text in roles for line in _wrap(text, 2, 4))] * bool(roles),
     ]
 
 
-def _row(name: str, entry: dict[str, Any]) -> list[str]:
-    plain = entry["theory_only"]
-    return [
-        name,
-        rounding.estimate(entry["estimate"], entry["interval"]),
-        rounding.span(entry["interval"]),
-        rounding.span(entry["allowed"]),
-        rounding.estimate(plain["estimate"], plain["interval"]),
-    ]
-
-
 def _parameters(results: Results) -> list[str]:
-    level = wording.percent(results["run"]["level"])
-    rows, notes = [["", "estimate", f"{level} interval", "allowed", "theory alone"]], []
+    entries, notes = {}, []
     for family in wording.families(results["parameters"]):
         unit = family.first["unit"]
         if len(family.entries) > MOST_ENTRIES:
             count = counted(len(family.entries), "value")
-            notes.append(f"{family.name}: {count}, from {family.extent} {unit or ''}".strip())
+            allowed = f"allowed {rounding.span(family.allowed)}, estimated " * (not family.usable)
+            notes.append(f"{family.name}: {count}, {allowed}from {family.extent} {unit or ''}".strip())
             continue
         for label, entry in family.entries.items():
             name = family.name if family.single else f"{family.name}[{label}]"
-            rows.append(_row(name + f" ({unit})" * bool(unit), entry))
+            entries[name + f" ({unit})" * bool(unit)] = entry
         if spread := family.first.get("per_window"):
             low, median, high = (rounding.plain(spread[key]) for key in ("low", "median", "high"))
             notes.append(f"{family.name} by window: median {median}, and 90% are from {low} to {high}")
-    rows += [_row(name, entry) for name, entry in results["derived"].items()]
+    entries |= results["derived"]
+    columns = wording.columns(results, entries)
+    rows = [["", *columns], *map(list, zip(entries, *columns.values(), strict=True))]
+    notes.append(wording.negligible(results["parameters"]))
     if any(len(family.entries) > MOST_ENTRIES for family in wording.families(results["parameters"])):
         notes.append("Each value, with its interval, is in the table of parameters (parameters.csv).")
     deciders = {e["decided_by"] for e in results["parameters"].values() if e["interval"]} - {
@@ -134,10 +131,19 @@ def _forecasts(results: Results) -> list[str]:
     return lines + _table(rows + [list(row) for row in zip(names, *errors.values(), strict=True)], 8)
 
 
+def _statistics(results: Results) -> list[str]:
+    rows = wording.statistics(results)
+    return (
+        ["Statistics", *_table(rows, MOST_STATISTICS), *_wrap(wording.incomparable(results), 2)]
+        if rows
+        else []
+    )
+
+
 def summary(results: Results) -> str:
     count = len(results["explored"])
     log = _wrap(f"The log holds {counted(count, 'exploration')}.") * bool(count)
-    parts = (_parameters, _verdicts, _missing, _forecasts)
+    parts = (_parameters, _verdicts, _missing, _forecasts, _statistics)
     return _text([*_model(results), *(part(results) for part in parts), log])
 
 
@@ -151,7 +157,7 @@ def _explored(results: Results, entry: dict[str, Any]) -> list[list[str]]:
                 name,
                 "not decided" if found["estimate"] is None else value,
                 rounding.span(found["interval"]),
-                rounding.estimate(own["estimate"], own["interval"]),
+                wording.estimate(own),
             ]
         )
     minima = results["regularizers"][entry["name"]]["minima"]
@@ -209,7 +215,7 @@ def swept(table: Any, keys: list[str]) -> str:
     """For each setting and parameter of a sweep, how the estimate varies with the seed."""
     blocks = []
     for setting, own in table.groupby(keys, sort=False, dropna=False) if keys else [((), table)]:
-        rows = [["", "median", "over the seeds", "commonest verdict"]]
+        rows = [["", "allowed", "median", "over the seeds", "tolerance", "commonest verdict"]]
         for name, found in own.groupby("parameter", sort=False):
             values, verdicts = found.estimate.dropna(), found.verdict.value_counts()
             widths = found[["low", "high"]].dropna()
@@ -219,9 +225,16 @@ def swept(table: Any, keys: list[str]) -> str:
             ]
             numbers = [ends[1], f"{ends[0]} to {ends[2]}"] if ends else [rounding.NONE] * 2
             verdict = f"{wording.VERDICTS[verdicts.index[0]]} ({verdicts.iloc[0]} of {len(found)})"
-            rows.append([str(name), *numbers, verdict])
+            if found.negligible.all() and list(verdicts.index) == ["stable"]:
+                numbers[0] = wording.NEGLIGIBLE
+            allowed = found[["allowed_low", "allowed_high"]].dropna()
+            widest = [allowed.allowed_low.min(), allowed.allowed_high.max()] if len(allowed) else None
+            tolerance = wording.tolerance({"tolerance": found.tolerance.median()})
+            rows.append([str(name), rounding.span(widest), *numbers, tolerance, verdict])
         title = ", ".join(f"{key} = {value}" for key, value in zip(keys, setting, strict=True))
         failed = [f"seed {row.seed} failed: {row.error}" for row in own.dropna(subset="error").itertuples()]
+        if count := own[own.described.eq(False)].seed.nunique():
+            failed.insert(0, f"No fitted model describes the data, on {counted(count, 'seed')}.")
         lines = _table(rows, 12) * bool(rows[1:]) + [
             line for text in failed[:3] for line in _wrap(text, 2, 4)
         ]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+from greyscape.fitting.thresholds import MISFIT_RATIO
 from greyscape.report import rounding
 from greyscape.study.errors import counted, listed
 
@@ -39,9 +41,76 @@ _EARLIER_DATA = {
 }
 CHECKS = {
     "optimiser": "The optimiser settled",
+    "search": "The search is sure of the best fit",
+    "hybrid": "The hybrid was fitted and analysed",
     "solver": "Shorter solver steps give the same answer",
     "adaptation": "The network adapts across the parameters' ranges",
 }
+NEGLIGIBLE = "negligible"
+MOST_MISFITS = 3
+"""Measured names whose misfit is given in one sentence."""
+PLAN = {
+    "numbers": "measured numbers",
+    "effort": "share of its steps that the hybrid's fit takes",
+    "may_train": "a deep network may be trained",
+    "layers": "widths of a trained network's layers",
+    "training_steps": "steps of a training",
+    "batch_points": "points in a minibatch",
+    "theory_sample": "most numbers in the theory's fit",
+    "profiled_entries": "most intervals that may be lopsided",
+    "pilot_sample": "most numbers in the hybrid's first fit",
+    "search_sample": "most numbers in the search for the best fit",
+    "scored_sample": "most held-out numbers that are scored",
+    "tested_sample": "most numbers in a test for a missing term",
+    "named_sample": "most numbers that a suggested formula is fitted to",
+    "surveyed_points": "most points that a network's inputs are scaled on",
+    "landscape_points": "most points in a landscape",
+    "refitted_points": "the same, where each value takes a simulation",
+    "checked_sample": "most numbers that a prediction's solver is chosen on",
+}
+
+
+def usable(entry: dict[str, Any]) -> bool:
+    """Whether a parameter may be shown first by its estimate. Any other leads with its allowed range."""
+    return entry["verdict"] == "stable" and not entry["negligible"]
+
+
+def vanishes(entry: dict[str, Any]) -> bool:
+    """Whether all that can be said of a parameter is that it is too small to matter."""
+    return bool(entry.get("verdict") == "stable" and entry["negligible"])
+
+
+def estimate(entry: dict[str, Any]) -> str:
+    return NEGLIGIBLE if vanishes(entry) else rounding.estimate(entry["estimate"], entry["interval"])
+
+
+def tolerance(entry: dict[str, Any]) -> str:
+    size = entry.get("tolerance")
+    return rounding.NONE if size is None or math.isnan(size) else f"±{rounding.plain(size, 2)}"
+
+
+def negligible(entries: dict[str, dict[str, Any]]) -> str:
+    names = [name for name, entry in entries.items() if entry.get("negligible")]
+    return f"The estimate is negligible, with zero within its tolerance, for {listed(names, 8)}." * bool(
+        names
+    )
+
+
+def columns(results: Results, entries: dict[str, dict[str, Any]]) -> dict[str, list[str]]:
+    """A table of these parameters or derived values, by the titles of its columns."""
+    own = list(entries.values())
+    table = {
+        "estimate": list(map(estimate, own)),
+        f"{percent(results['run']['level'])} interval": [rounding.span(e["interval"]) for e in own],
+    }
+    if all("allowed" in entry for entry in own):
+        allowed = {"allowed": [rounding.span(entry["allowed"]) for entry in own]}
+        table = table | allowed if all(map(usable, results["parameters"].values())) else allowed | table
+    if any("tolerance" in entry for entry in own):
+        table["tolerance"] = list(map(tolerance, own))
+    if results["run"]["adapt"]:
+        table["theory alone"] = [estimate(entry["theory_only"]) for entry in own]
+    return table
 
 
 @dataclass(frozen=True)
@@ -73,6 +142,16 @@ class Family:
         """From the least estimate to the greatest."""
         values = [entry["estimate"] for entry in self.entries.values() if entry["estimate"] is not None]
         return f"{rounding.plain(min(values))} to {rounding.plain(max(values))}" if values else rounding.NONE
+
+    @property
+    def usable(self) -> bool:
+        return all(map(usable, self.entries.values()))
+
+    @property
+    def allowed(self) -> list[float] | None:
+        """The range that holds every entry's."""
+        ends = [end for entry in self.entries.values() for end in entry["allowed"] or ()]
+        return [min(ends), max(ends)] if ends else None
 
 
 def families(entries: dict[str, dict[str, Any]]) -> list[Family]:
@@ -108,26 +187,100 @@ def size(results: Results) -> str:
     return counted(data["rows"], "row") + f" in {data['series']:,} series" * (data["series"] > 1)
 
 
+def _misses(ratios: dict[str, float | None]) -> str:
+    """The names that a model misfits, the worst first; empty if none."""
+    large = {name: ratio for name, ratio in ratios.items() if ratio and ratio >= MISFIT_RATIO}
+    worst = sorted(large, key=large.__getitem__, reverse=True)
+    sizes = (f"`{name}` by {rounding.plain(large[name], 2)} times its noise" for name in worst)
+    return listed(sizes, MOST_MISFITS) if worst else ""
+
+
+def misfits(results: Results) -> str:
+    """How far each model's residuals are above the noise. A ratio that no test bore out is not given."""
+    if not results["missing"]["detected"]:
+        return ""
+    misses = {model: _misses(ratios) for model, ratios in results["missing"]["misfit"].items()}
+    return " ".join(
+        f"The {MODELS[model]} " + (f"misses {text}." if text else "comes near the noise.")
+        for model, text in misses.items()
+        if text or misses["theory"]
+    )
+
+
+def undescribed(results: Results) -> str:
+    """Empty unless it is known that every fitted model misfits."""
+    known = results["missing"]["described"] is False
+    return f"No fitted model describes the data. {misfits(results)}".strip() * known
+
+
+def no_hybrid(results: Results) -> str:
+    """Why the results are of the theory alone; empty if they are not."""
+    if results["run"]["adapt"]:
+        return ""
+    cause = "the study has `nets = false`" if results["checks"].get("hybrid", True) else "the hybrid failed"
+    return f"These results are of the theory alone, since {cause}."
+
+
 def missing(results: Results) -> tuple[str, str]:
-    """Is something missing? A short answer, and the reason for it."""
-    found, test = results["missing"], results["missing"]["restriction"]
+    """Is something missing? A short answer, and the reason for it, whichever test gave that."""
+    found, test, nets = results["missing"], results["missing"]["restriction"], results["run"]["adapt"]
     if test and test["contradicted"]:
-        return "Yes", (
-            f"The nets, as written, cannot supply all of it ({rounding.p_value(test['p_value'])})."
-        )
+        p = rounding.p_value(test["p_value"])
+        return "Yes", f"The nets, as written, cannot supply all of it ({p}). {misfits(results)}".strip()
     p = rounding.p_value(found["p_value"])
-    if not found["detected"] and differing(results["parameters"]):
-        return (
-            "Probably",
-            f"Nothing was detected in the fitted rows ({p}), but the sealed rows disagree with them.",
-        )
-    if not found["detected"]:
-        return "Nothing was detected", (
-            f"A correction explains no more than noise or rounding would ({p}). That does not prove the "
-            "theory complete: weak data detect nothing."
-        )
-    unnamed = "" if found["terms"] else " No short formula describes it."
-    return "Yes", f"A correction explains more than noise would ({p}).{unnamed}"
+    if found["detected"]:
+        unnamed = "No short formula describes it." * bool(nets and not found["terms"])
+        parts = f"The theory leaves more than noise would ({p}).", misfits(results), unnamed
+        return "Yes", " ".join(filter(None, parts))
+    if differing(results["parameters"]):
+        return "Probably", "Nothing was detected in the fitted rows, but the sealed rows disagree with them."
+    if not nets:
+        return "Nothing was detected", "With no nets, only a gross misfit is looked for."
+    return "Nothing was detected", (
+        f"A correction explains no more than noise or rounding would ({p}). That does not prove the "
+        "theory complete: weak data detect nothing."
+    )
+
+
+def statistics(results: Results) -> list[list[str]]:
+    """A table with its header, and last a row for each fitted noise level; empty if there are no statistics."""
+    models = {key: own for key, own in results["statistics"].items() if own}
+    if not models:
+        return []
+
+    def row(title: str, key: str, digits: int) -> list[str]:
+        values = (own[key] for own in models.values())
+        return [title, *(rounding.NONE if v is None else f"{v:.{digits}f}" for v in values)]
+
+    counts = row("unknowns", "unknowns", 1)
+    return [
+        ["", *(MODELS[key] for key in models)],
+        row("log-likelihood", "log_likelihood", 2),
+        row("AIC", "aic", 1),
+        row("BIC", "bic", 1),
+        [cell.removesuffix(".0") for cell in counts],
+        *(
+            [f"noise sd of {name}", *(rounding.plain(own["noise"][name]["sd"]) for own in models.values())]
+            for name in models["theory"]["noise"]
+        ),
+    ]
+
+
+def incomparable(results: Results) -> str:
+    """Empty unless the models' likelihoods are of different measurements."""
+    counts = [f"{own['measurements']:,}" for own in results["statistics"].values() if own]
+    return f"They are of {' and '.join(counts)} measurements, so do not compare them." * (
+        len(set(counts)) > 1
+    )
+
+
+def plan(results: Results) -> list[tuple[str, str]]:
+    def shown(value: Any) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return ", ".join(map(shown, value)) if isinstance(value, list | tuple) else f"{round(value, 2):,}"
+
+    return [(PLAN.get(key, key), shown(value)) for key, value in results["run"]["plan"].items()]
 
 
 def fitted_with(term: dict[str, Any]) -> str:
@@ -146,7 +299,15 @@ def validated(results: Results) -> bool:
 
 def forecasting(results: Results) -> tuple[str, str]:
     """Which model to forecast with, and why."""
+    answer, reason = _better_forecast(results)
+    doubt = " No model describes the data, so doubt any forecast." * bool(undescribed(results))
+    return answer, reason + doubt
+
+
+def _better_forecast(results: Results) -> tuple[str, str]:
     rows = counted(results["data"]["validation_rows"], "held-out row")
+    if not results["run"]["adapt"]:
+        return "The theory alone", "This fit has no hybrid."
     if results["predict_with"] == "hybrid":
         return "The hybrid", f"It forecast the {rows} clearly better than the theory alone."
     if results["validation_kind"] == "reconstruction":

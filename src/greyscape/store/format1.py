@@ -1,4 +1,4 @@
-"""A saved fit of format 1, as a tree of format 2. Nothing outside this file knows format 1."""
+"""Saved fits and results of format 1, as those of format 2. Nothing outside this file knows format 1."""
 
 from __future__ import annotations
 
@@ -7,6 +7,11 @@ from typing import Any
 Tree = dict[str, Any]
 
 _KINDS = {"features": "features", "deep": "perceptron", "module": "module"}
+_USABLE = "You can use it, provided that"
+_NEGLIGIBLE = (
+    "It is negligible: zero is within its tolerance, so its own digits may mean nothing. "
+    "This holds provided that"
+)
 
 
 def _correction(network: Tree, model: Tree) -> Tree:
@@ -50,4 +55,22 @@ def converted(tree: Tree) -> Tree:
         "plan": None,
         "parts": parts | {"tested_theory": tested},
         "fit": fit | {"reader": fit["reader"] and fit["reader"] | activation, "failure": None},
+    }
+
+
+def _parameter(entry: Tree) -> Tree:
+    estimate, tolerance = entry["estimate"], entry["tolerance"]
+    negligible = None not in (estimate, tolerance) and abs(estimate) <= tolerance
+    step = entry["next_step"].replace(_USABLE, _NEGLIGIBLE) if negligible else entry["next_step"]
+    return entry | {"negligible": negligible, "next_step": step}
+
+
+def converted_results(results: Tree) -> Tree:
+    """What that release did not compute is null or empty. Its verdicts stand."""
+    return results | {
+        "format": 2,
+        "run": results["run"] | {"plan": {}},
+        "parameters": {key: _parameter(entry) for key, entry in results["parameters"].items()},
+        "statistics": {"theory": None, "hybrid": None},
+        "missing": results["missing"] | {"described": None, "misfit": {}},
     }

@@ -9,17 +9,20 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from greyscape.store import format1
 from greyscape.study.errors import StudyError
 
 Recogniser = Callable[[Path], object]
 
 
 def results_in(path: Path) -> dict[str, Any] | None:
-    """The contents of a results.json, or None if the file is absent, damaged or something else."""
+    """A results.json in the present format, or None if the file is absent, damaged or something else."""
     try:
         results = json.loads(path.read_bytes())
-        return results if results["run"]["versions"]["greyscape"] and results["parameters"] else None
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        if not (results["run"]["versions"]["greyscape"] and results["parameters"]):
+            return None
+        return format1.converted_results(results) if results["format"] == 1 else results
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
 
 

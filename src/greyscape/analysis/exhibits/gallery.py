@@ -49,17 +49,22 @@ class Gallery:
     def _tree(self, formula: str) -> Expr:
         return parse_regularizer(formula, self.fit.context.system)
 
-    def _estimate(self) -> Estimate:
-        return Estimate(self.fit, self._tree(self.fit.context.spec.analysis.estimate_with))
+    def _estimate(self) -> Estimate | None:
+        """None with no nets."""
+        fit = self.fit
+        return Estimate(fit, self._tree(fit.context.spec.analysis.estimate_with)) if fit.adapt else None
 
     def correction(self, results: dict[str, Any]) -> dict[str, Any]:
-        return self._once("correction", lambda: correction(self._estimate(), results["missing"]["terms"]))
+        if not (estimate := self._estimate()):
+            return {"panels": [], "of": 0}
+        return self._once("correction", lambda: correction(estimate, results["missing"]["terms"]))
 
     def curves(self) -> dict[str, Any] | None:
         return None if self.fit.context.data.grid else self._once("curves", lambda: curves(self.fit))
 
     def frames(self) -> dict[str, Any] | None:
-        return self._once("frames", lambda: frames(self._estimate())) if self.fit.context.data.grid else None
+        fit = self.fit
+        return self._once("frames", lambda: frames(fit, self._estimate())) if fit.context.data.grid else None
 
     def _own(self, results: dict[str, Any]) -> list[dict[str, Any]]:
         fit, entries = self.fit, results["regularizers"]
@@ -67,7 +72,7 @@ class Gallery:
         if fit.adapt == "none":
             at = dict(zip(at, fit.context.space.values(fit.adaptation.centre).tolist(), strict=True))
         shared = self._once("atlas", lambda: atlas(surface_of(fit, NORM), fit.directions, at))
-        names = [name for name, _, _ in fit.context.system.regularizers]
+        names = [name for name, _, _ in fit.context.system.regularizers if name in entries]
         names += [name for name, e in entries.items() if name not in names and "on" not in e][-MOST_EXPLORED:]
         own = {name: entries[name] for name in names}
         due = {_key(name, e): self._tree(e["formula"]) for name, e in own.items()}
@@ -100,6 +105,8 @@ class Gallery:
     def landscapes(self, results: dict[str, Any]) -> list[dict[str, Any]]:
         """Each regularizer's entry of the results, with its `name`, its `atlas` and its `values` on that."""
         context, entries = self.fit.context, results["regularizers"]
+        if not self.fit.adapt:
+            return []
         placed = dict([item for item in entries.items() if "on" in item[1]][-MOST_PLACED:])
         if any(parameter.per == "window" for parameter in context.system.parameters):
             on = "window:1" if context.spec.windows else context.data.labels[chosen_series(self.fit, 1)[0]]

@@ -42,7 +42,9 @@ def _value_axis(family: Family, entries: list[dict[str, Any]]) -> dict[str, Any]
     return style.axis(family.name + f" ({unit})" * bool(unit), **scale)
 
 
-def _beliefs(entry: dict[str, Any], belief: str) -> list[tuple[str, dict[str, Any], dict[str, Any]]]:
+def _beliefs(entry: dict[str, Any], belief: str | None) -> list[tuple[str, dict[str, Any], dict[str, Any]]]:
+    if belief is None:
+        return []
     if entry["decided_by"] == "data":
         return [("hybrid (any belief)", entry, _CHOSEN)]
     chosen = "with the penalty" if entry["decided_by"] == "penalty" else _GLOSSES.get(belief, belief)
@@ -51,7 +53,7 @@ def _beliefs(entry: dict[str, Any], belief: str) -> list[tuple[str, dict[str, An
     return [(chosen, entry, _CHOSEN), *((_GLOSSES.get(key, key), own, _OTHER) for key, own in others)]
 
 
-def _single(family: Family, belief: str) -> Figure:
+def _single(family: Family, belief: str | None) -> Figure:
     entry = family.first
     rows = [("theory alone", entry["theory_only"], _PLAIN), *_beliefs(entry, belief)]
     if spread := entry.get("per_window"):
@@ -82,7 +84,7 @@ def _single(family: Family, belief: str) -> Figure:
     )
 
 
-def _several(family: Family) -> Figure:
+def _several(family: Family, belief: str | None) -> Figure:
     """An entry a column. Of many, an even choice from the least estimate to the greatest."""
     labels = list(family.entries)
     if len(labels) > MOST_ENTRIES:
@@ -114,8 +116,9 @@ def _several(family: Family) -> Figure:
             _PLAIN | small,
             "y",
         ),
-        _marks("hybrid", entries, [k + 0.15 for k in places], _CHOSEN | small, "y"),
     ]
+    if belief:
+        data.append(_marks("hybrid", entries, [k + 0.15 for k in places], _CHOSEN | small, "y"))
     step = -(-len(labels) // 14)
     ticks = {"tickvals": places[::step], "ticktext": [style.text(label, 12) for label in labels[::step]]}
     some = f" ({len(labels)} of {len(family.entries):,}, by estimate)" * (len(labels) < len(family.entries))
@@ -123,5 +126,6 @@ def _several(family: Family) -> Figure:
     return style.figure(data, 210, xaxis=xaxis, yaxis=_value_axis(family, entries))
 
 
-def estimates(family: Family, belief: str) -> Figure:
-    return _single(family, belief) if family.single else _several(family)
+def estimates(family: Family, belief: str | None) -> Figure:
+    """With no nets there is no `belief`, and only the theory's estimates are drawn."""
+    return _single(family, belief) if family.single else _several(family, belief)

@@ -75,8 +75,9 @@ def data_and_fits(found: dict[str, Any], series: dict[str, Any], name: str) -> F
         for label, (rows, marker) in markers.items()
         if rows.any()
     ]
-    models = {key: np.array(own[key], float) for key in _MODELS}
-    for key, (label, colour, dash) in _MODELS.items():
+    models = {key: np.array(own[key], float) for key in _MODELS if key in own}
+    for key in models:
+        label, colour, dash = _MODELS[key]
         marker = {"color": colour, "size": size - 1, "symbol": "diamond" if key == "theory" else "circle"}
         data.append(
             style.line(label, x, own[key], colour, 2, dash)
