@@ -14,7 +14,7 @@ def test_it_opens_explores_and_confirms(tmp_path, command):
     result = gs.load_result(run)
     assert result.parameters.negligible.to_dict() == {"a": False, "b": True}
     assert "Statistics" not in str(result)
-    assert "b is negligible" in result._repr_html_()
+    assert "zero within its tolerance, for b." in result._repr_html_()
     assert command("explore", run, "--regularizer", "twice=2*norm").status == 0
     assert command("confirm", run, "--regularizer", "twice").status == 0
     after = json.loads((run / "results.json").read_text())

@@ -203,6 +203,7 @@ def test_a_fields_frames_follow_the_time_slider(field, opened):
 def test_a_sweeps_page_draws_each_seed(opened, tmp_path):
     table = pd.DataFrame({"k": ["<b>x</b>", "<b>x</b>", "y", "y"], "seed": [0, 1, 0, 1], "parameter": "g"})
     table = table.assign(estimate=[9, 10, np.nan, 8], low=[8, 9.5, np.nan, 6], high=11.0, verdict="stable")
+    table = table.assign(allowed_low=0.0, allowed_high=5.0, tolerance=0.2, negligible=False)
     (tmp_path / "sweep.html").write_text(sweep_page(table, ["k"]), "utf-8")
     page = opened(tmp_path / "sweep.html")
     drawn = named(page, "g")["estimate"]

@@ -58,7 +58,7 @@ def _of_divergence(predicted: Predicted) -> Iterator[str]:
     if not context.dynamic:
         return
     names, lost = context.system.equations.measured, _lost(predicted)
-    ran = _ran_away(predicted).reshape(*lost.shape, -1).any(axis=2)
+    ran = np.asarray(_ran_away(predicted).reshape(*lost.shape, -1).any(axis=2))
     for flags, what in (
         (lost, "misses its measurements by more than they vary"),
         (ran & ~lost.any(axis=0), f"leaves its range in the fit by over {RUNAWAY} times that range"),

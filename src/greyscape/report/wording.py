@@ -243,7 +243,7 @@ def missing(results: Results) -> tuple[str, str]:
 
 
 def statistics(results: Results) -> list[list[str]]:
-    """A table with its header, and last a row for each fitted noise level; empty if there are no statistics."""
+    """A table with its header, and last a row for each fitted noise level; empty if there are none."""
     models = {key: own for key, own in results["statistics"].items() if own}
     if not models:
         return []
