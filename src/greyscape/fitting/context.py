@@ -19,7 +19,7 @@ from greyscape.model.equations import Setting
 from greyscape.model.likelihoods import FAMILIES, Likelihood
 from greyscape.study.errors import StudyError
 from greyscape.study.expressions import name
-from greyscape.study.schema import Spec
+from greyscape.study.schema import Spec, WindowsSpec
 from greyscape.study.system import System
 
 SPREAD_SAMPLE = 1_000_000
@@ -37,12 +37,22 @@ class Context:
     only: Bool[np.ndarray, " rows"] | None = None
     """If given, the measurements of other rows do not count."""
 
+    def __post_init__(self) -> None:
+        if rows := self.plan.chaotic_window:
+            windows = WindowsSpec(length=rows - 1, stride=rows)
+            object.__setattr__(self, "spec", self.spec.model_copy(update={"windows": windows}))
+
     @classmethod
     def of(cls, spec: Spec, system: System, data: Dataset, only: np.ndarray | None = None) -> Context:
         """With the plan that suits these data."""
         draft = cls(spec, system, data, Plan.of(spec, 0, encodes=False), only)
         numbers = int(draft.segments(draft.used).lengths.sum()) * draft.width
         return replace(draft, plan=Plan.of(spec, numbers, encodes=draft.encodes))
+
+    def in_windows(self, rows: int) -> Context:
+        """As if the study asked for windows of this many rows, side by side. 0 changes nothing."""
+        same = rows in (0, self.plan.chaotic_window)
+        return self if same else replace(self, plan=replace(self.plan, chaotic_window=rows))
 
     def without(self, rows: Bool[np.ndarray, " rows"]) -> Context:
         """With no trace of what these rows measured."""

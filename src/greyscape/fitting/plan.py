@@ -23,6 +23,13 @@ REFIT_WORK, MOST_REFIT_STEPS = 6e6, 4
 """Operations that the steps of one refit may simulate. Beyond it, the first-order response stands alone."""
 SCREENING, LEAST_SCREENED, SCREENED_PER_PARAMETER = 500_000, 64, 128
 """Residuals computed to screen the starts of a search, and the bounds on how many starts that is."""
+MOST_POLISHED, LEAST_POLISHED, POLISHING = 16, 4, 32
+"""Starts in one round of a search, and their work in units of the search's sample."""
+SCANNING, MOST_SCANNED, LEAST_SCANNED = 1_000_000, 256, 36
+"""Residuals computed to scan one position or frequency, and the bounds on how many values that is."""
+CERTIFIED, CERTIFIED_NUMBERS, LOOSEST = 1e-13, 250, 1e-5
+"""The tolerance that gives NIST's certified digits, up to the size of its data. Rounding in a longer sum
+hides such gains, so it loosens to a three-hundredth of a standard error."""
 PROFILING, LEAST_PROFILED = 400_000, 8
 """Numbers times entries that are profiled: a few seconds' work."""
 LEAST_TRAINING_STEPS = 400
@@ -60,6 +67,8 @@ class Plan:
     """The same, where each value of a landscape takes a simulation."""
     checked_sample: int = 100_000
     """Numbers on which a prediction's solver is chosen."""
+    chaotic_window: int = 0
+    """If the search found the theory chaotic: the rows of the windows that all its fits are kept to."""
 
     @classmethod
     def of(cls, spec: Spec, numbers: int, *, encodes: bool) -> Plan:
@@ -93,8 +102,14 @@ class Plan:
         return int(np.clip(SCREENING // numbers, LEAST_SCREENED, SCREENED_PER_PARAMETER * parameters))
 
     def polished(self, numbers: int) -> int:
-        """Starts in one round of a search: 16, and down to 4 where even its sample is large."""
-        return int(np.clip(32 * self.search_sample // numbers, 4, 16))
+        return int(np.clip(POLISHING * self.search_sample // numbers, LEAST_POLISHED, MOST_POLISHED))
+
+    def scanned(self, numbers: int) -> int:
+        return int(np.clip(SCANNING // numbers, LEAST_SCANNED, MOST_SCANNED))
+
+    def last_tolerance(self, numbers: int) -> float:
+        """Of the theory's fit. It rises a hundredfold with each doubling of the size."""
+        return min(CERTIFIED * 100 ** math.log2(max(numbers / CERTIFIED_NUMBERS, 1)), LOOSEST)
 
     def refit_steps(self, work: float) -> int:
         """Of one refit, if a simulation takes this many operations."""

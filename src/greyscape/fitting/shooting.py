@@ -20,6 +20,10 @@ LONGEST_SAMPLED = 128
 """Rows in a segment of a sample, unless too little happens in so few."""
 TELLING = 0.1
 """The share of segments in which a measured name must change by its own spread."""
+PROBED_ROWS = 1000
+"""From which that share is taken, to within 0.01."""
+LEAST_SAMPLED, LEAST_FRAMES = 4, 4
+"""Segments in a sample, so that no one stretch stands for all; and frames of a field, so that it moves."""
 
 
 def lost(joined: Fitted, short: Fitted) -> bool:
@@ -27,15 +31,17 @@ def lost(joined: Fitted, short: Fitted) -> bool:
     return joined.error() > max(thresholds.LOST, thresholds.LOST_FACTOR * short.error())
 
 
-def stages(objective: Objective, shortest: int = 0) -> list[Objective]:
+def shortest(context: Context) -> int:
+    """Rows in the first segments."""
+    needed = MEASUREMENTS_PER_START * context.start_count // len(context.system.equations.measured)
+    return max(SHORTEST_IF_FIXED if context.all_fixed else SHORTEST, needed)
+
+
+def stages(objective: Objective, first: int = 0) -> list[Objective]:
     """The problem on ever longer segments, ending with itself."""
-    context, equations = objective.context, objective.model.equations
-    result = []
+    context, result = objective.context, []
     if context.start_count:
-        length = shortest or max(
-            SHORTEST_IF_FIXED if context.all_fixed else SHORTEST,
-            MEASUREMENTS_PER_START * context.start_count // len(equations.measured),
-        )
+        length = first or shortest(context)
         while 2 * length <= objective.segments.counts().max():
             result.append(objective.on(cut(objective.segments, context.data, length)))
             length *= GROWTH
@@ -46,7 +52,7 @@ def _telling_length(context: Context, most: int) -> int:
     """Rows in a sampled segment. Densely sampled series need more of them to show anything happen."""
     measured, length = context.data.measured, LONGEST_SAMPLED
     while 2 * length <= most:
-        rows = np.linspace(0, len(measured) - length - 1, 1000).astype(int)
+        rows = np.linspace(0, len(measured) - length - 1, PROBED_ROWS).astype(int)
         change = np.abs(context.stabilised(measured[rows + length]) - context.stabilised(measured[rows]))
         if np.mean(change > context.scale * context.data.sd[rows], where=np.isfinite(change)) > TELLING:
             break
@@ -62,8 +68,10 @@ def within(context: Context, segments: Segments, residuals: int, rng: np.random.
     if context.data.grid and context.dynamic:
         # A field's first frames are kept, as they need no start but their own.
         return sample(
-            replace(segments, stop=np.minimum(segments.stop, segments.first + max(rows, 4))), rows, rng
+            replace(segments, stop=np.minimum(segments.stop, segments.first + max(rows, LEAST_FRAMES))),
+            rows,
+            rng,
         )
-    if segments.lengths.max() > rows // 4:
+    if segments.lengths.max() > rows // LEAST_SAMPLED:
         segments = cut(segments, context.data, _telling_length(context, rows // 2))
     return sample(segments, rows, rng)

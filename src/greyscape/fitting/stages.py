@@ -6,6 +6,7 @@ measurements are gone. The fits to all the data may start from those, never the 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -197,17 +198,26 @@ class _Stages:
         return replace(fit, validation=validation, predict_with="hybrid" if better else "theory")
 
 
+def _searched(job: Job, name: str, search: Callable[[], Theory]) -> Theory:
+    """A checkpoint gives a fit back on the study's own context, which lacks the windows of a chaotic one."""
+    theory = Theory(*job.monitor.stage(name, search))
+    objective, solution = theory.fitted
+    if (context := objective.context.in_windows(int(theory.window))) is objective.context:
+        return theory
+    return theory._replace(fitted=Fitted(objective.on(objective.segments, context), solution))
+
+
 def fit_study(context: Context, job: Job) -> Fit:
     monitor, held = job.monitor, job.held_out(context, context.spec.split.validation, 1)
     monitor.step("fitting the theory alone")
     tested = None
     if held.rows.any():
-        tested = Theory(
-            *monitor.stage("tested theory", lambda: fit_theory(held.blind, job.rng(0), part_of=context))
-        )
-    theory = Theory(*monitor.stage("theory", lambda: fit_theory(context, job.rng(0), earlier=tested)))
+        tested = _searched(job, "tested theory", lambda: fit_theory(held.blind, job.rng(0), part_of=context))
+    theory = _searched(job, "theory", lambda: fit_theory(context, job.rng(0), earlier=tested))
     base = Baseline(theory.fitted, job.seed)
     blind = Baseline(tested.fitted, job.seed) if tested else base
+    if window := blind.context.plan.chaotic_window:
+        held = HeldOut(context.in_windows(window), held.rows)
     plain = Fit(
         seed=job.seed,
         held=held.rows,

@@ -1,0 +1,100 @@
+"""Where a search starts from: points over the ranges, and new combinations of the optima that it has."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from greyscape.fitting.context import Context
+from greyscape.fitting.objective import Objective, Solution
+from greyscape.model.runtime import spread_points
+
+START_FACTOR, TYPICAL_ROWS = 100.0, 100_000
+"""A hidden state starts within this factor of the mean measurement in these first rows, mostly near it."""
+HOP = 0.1
+"""The standard deviation of a hop, as a share of each range: out of a small basin, but not out of sight."""
+DRAWS, BATCH = 48, 8
+"""Starts that each segment tries, all segments in the same simulations; and how many are held at once."""
+
+
+def scattered(context: Context, count: int, rng: np.random.Generator) -> list[Solution]:
+    """Points spread over the ranges, and over the likely sizes of the starts that nothing shows."""
+    parameters, initial = len(context.system.parameters), context.system.initial
+    blind = []
+    if context.dynamic and not context.data.grid:
+        blind = [
+            k
+            for k, start in enumerate(initial)
+            if start.kind == "estimated" and np.isnan(context.guess[:, k]).all()
+        ]
+    typical = float(np.nanmean(np.abs(context.data.measured[:TYPICAL_ROWS]))) if blind else 0.0
+    candidates = []
+    for point in spread_points(count, parameters + len(blind), rng.random(parameters + len(blind))):
+        starts = np.full(len(initial), np.nan)
+        for k, place in zip(blind, point[parameters:], strict=True):
+            low, high = initial[k].low, initial[k].high
+            starts[k] = (
+                low + place * (high - low)
+                if np.isfinite(high - low)
+                else typical * START_FACTOR ** ((2 * place - 1) ** 3)
+            )
+        states = np.broadcast_to(starts, (len(context.data.time), len(initial))) if blind else None
+        candidates.append(Solution(point[:parameters][context.space.owner], context.scale, states))
+    return candidates
+
+
+def fill_groups(objective: Objective, solution: Solution) -> Solution:
+    """Give each group that the problem did not see the mean of those that it did."""
+    context, scaled = objective.context, solution.scaled.copy()
+    seen = np.isin(np.arange(len(scaled)), context.space.entries(objective.segments.first))
+    means = np.bincount(context.space.owner, scaled * seen) / np.bincount(context.space.owner, seen)
+    return replace(solution, scaled=np.where(seen, scaled, means[context.space.owner]))
+
+
+def hop(context: Context, solution: Solution, rng: np.random.Generator) -> Solution:
+    """A point near an optimum. The groups of a parameter move together."""
+    space = context.space
+    scaled = solution.scaled + rng.normal(0, HOP, space.count)[space.owner]
+    return replace(solution, scaled=space.inside(scaled, space.owner))
+
+
+def best_of_each(objective: Objective, solutions: list[Solution]) -> Solution:
+    """The first solution, with each segment's own unknowns taken from the one that fits that segment best.
+
+    Segments that share a parameter of their series choose together.
+    """
+    context, best, observations = objective.context, solutions[0], objective.observations
+    first = objective.segments.first
+    own = [p.per == "series" for p in context.system.parameters]
+    part = context.series[first] if any(own) else np.arange(len(first))
+    weights = 1 / best.noise[observations.name]
+    squares = [
+        np.bincount(part[observations.segment], (objective.residuals(s) * weights) ** 2, part.max() + 1)
+        for s in solutions
+    ]
+    winner = np.argmin(np.nan_to_num(squares, nan=np.inf), axis=0)[part]
+    entries, scaled = context.space.entries(first)[:, own], best.scaled.copy()
+    scaled[entries] = np.array([s.scaled for s in solutions])[winner[:, None], entries]
+    if best.states is None:
+        return replace(best, scaled=scaled)
+    states = best.states.copy()
+    states[first] = np.array([objective.starts(s) for s in solutions])[winner, np.arange(len(first))]
+    return replace(best, scaled=scaled, states=states)
+
+
+def redrawn(objective: Objective, solution: Solution, rng: np.random.Generator) -> Solution:
+    """Each segment from the best of some states that the fit passes through, anywhere in the data."""
+    assert solution.states is not None
+    first = objective.segments.first
+    visited = solution.states[np.isfinite(solution.states).all(axis=1)]
+
+    def draw() -> Solution:
+        states = np.full((len(objective.segments.used), visited.shape[1]), np.nan)
+        states[first] = rng.choice(visited, len(first))
+        return replace(solution, states=states)
+
+    best = draw()
+    for _ in range(DRAWS // BATCH):
+        best = best_of_each(objective, [best, *(draw() for _ in range(BATCH))])
+    return best
