@@ -26,6 +26,9 @@ from greyscape.study.errors import StudyError
 SOLVER_SHARE = 0.01
 """Of the theory's residuals, that the error of the solver with which a hybrid begins may be."""
 REGRESSION_RIDGE = 1e-6
+"""For each point: enough to keep nearly equal features from cancelling with huge weights."""
+SAMPLING = 2
+"""The stream of random numbers that draws a hybrid's sample."""
 
 BodyMaker = Callable[[Float[np.ndarray, "points inputs"], int], Body]
 """From what a net sees, and how many of those values are the point's own."""
@@ -88,7 +91,9 @@ class Baseline:
     def objective(self, model: Model, numbers: int) -> Objective:
         """The model on these data, or on a sample of this many numbers."""
         context, space = self.context, self.context.space
-        sample = shooting.within(context, self.segments, numbers, np.random.default_rng([self.seed, 2]))
+        sample = shooting.within(
+            context, self.segments, numbers, np.random.default_rng([self.seed, SAMPLING])
+        )
         # A group that a sample leaves out would keep the theory's value, while the others move.
         whole = sample is self.segments or len(np.unique(space.entries(sample.first))) < len(space.owner)
         objective = self.theory.objective.on(self.segments if whole else sample)

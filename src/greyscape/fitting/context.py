@@ -22,8 +22,8 @@ from greyscape.study.expressions import name
 from greyscape.study.schema import Spec, WindowsSpec
 from greyscape.study.system import System
 
-SPREAD_SAMPLE = 1_000_000
-"""Numbers from which the data's spread is taken."""
+SPREAD_SAMPLE, LEAST_SPREAD_ROWS = 1_000_000, 8
+"""Numbers from which the data's spread is taken, and the fewest frames of a large field."""
 NOISE_SERIES, NOISE_FRAMES = 4, 64
 """From which a field's noise is taken."""
 
@@ -160,7 +160,7 @@ class Context:
     @once
     def scale(self) -> Float[np.ndarray, " measured"]:
         """How much each measured name varies, in the units of its residuals."""
-        rows = cutting.evenly(np.flatnonzero(self.used), max(SPREAD_SAMPLE // self.width, 8))
+        rows = cutting.evenly(np.flatnonzero(self.used), max(SPREAD_SAMPLE // self.width, LEAST_SPREAD_ROWS))
         columns = np.moveaxis(self.stabilised(self.data.measured[rows]), 1, 0)
         spreads = np.array([np.nanstd(c) if np.isfinite(c).any() else 0.0 for c in columns])
         return np.where(spreads > 0, spreads, 1.0) / (

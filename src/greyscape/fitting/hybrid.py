@@ -27,6 +27,10 @@ RELAXED, RELAXATION, RELAXING_FACTOR, RELAXING_FROM = 1.0, 10.0, 100.0, 1e4
 """A ridge of 1 lets the correction be as large as the theory. It falls at least tenfold, in strides."""
 SOLVER_SHARE = 0.1
 """Of the residuals, that the solver's error may be."""
+FINER = 2
+"""Levels by which the solver is refined for a second attempt. RK4's error then falls 256-fold."""
+FAR_BELOW = 10
+"""A fit whose squared error is this many times below the exact needs no other ridge."""
 
 
 def _optimiser(objective: Objective, steps: int, **options: Any) -> Marquardt:
@@ -47,10 +51,10 @@ def tune(objective: Objective, solution: Solution, rounds: int, *, parameters: b
         ridge, unknowns = best_ridge(objective, solution)
         solution = objective.solve(replace(solution, ridge=ridge), optimiser)
         solution = replace(solution, noise=objective.noise_levels(objective.residuals(solution), unknowns))
-        ridge_change = abs(np.log(ridge / max(before.ridge, 1e-300))) * context.plan.effort**2
+        ridge_change = abs(np.log(ridge / max(before.ridge, np.finfo(float).tiny))) * context.plan.effort**2
         if np.abs(np.log(solution.noise / before.noise)).max() < SAME_NOISE and ridge_change < SAME_RIDGE:
             break
-        if np.all(solution.noise**2 < thresholds.EXACT / 10 * context.scale**2):
+        if np.all(solution.noise**2 < thresholds.EXACT / FAR_BELOW * context.scale**2):
             break
     return solution
 
@@ -87,6 +91,19 @@ def relax(fitted: Fitted) -> tuple[Fitted, np.ndarray, bool]:
     The evidence's own ridge forecasts best, but it shrinks the correction, and intervals then undercover.
     Also gives the directions of θ that the nets absorb, which stay put, and whether the solver held.
     """
+    objective, solution = fitted
+    relaxed, directions, accurate = _relaxed(fitted)
+    if accurate:
+        return relaxed, directions, True
+    # Nets this free can learn a coarse solver's errors, and then blow up under any finer one.
+    finer = objective.predictor._replace(level=objective.predictor.level + FINER)
+    again = Fitted(replace(objective, predictor=finer), solution)
+    if np.isfinite(again.error()) and (second := _relaxed(again))[-1]:
+        return second
+    return relaxed, directions, False
+
+
+def _relaxed(fitted: Fitted) -> tuple[Fitted, np.ndarray, bool]:
     objective, solution = fitted
     context, relaxed = objective.context, min(solution.ridge / RELAXATION, RELAXED)
     directions = absorbed_directions(Fitted(objective, replace(solution, ridge=relaxed)))

@@ -1,7 +1,7 @@
 """The theory alone: screen many starts, polish the best, and keep every optimum that fits as well.
 
 1. Starts spread over the ranges are polished in rounds, until three reach the same optimum.
-2. If they do not, the search hops from its best optimum, and lets each segment try other starts.
+2. While only one has reached the best, the search hops from it, and lets each segment try other starts.
 3. Positions and frequencies are scanned, on all the rows.
 
 A theory that proves chaotic on the way is searched again, on windows.
@@ -9,7 +9,7 @@ A theory that proves chaotic on the way is searched again, on windows.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ from greyscape.model.structure import theory_alone
 from greyscape.study.errors import StudyError
 
 ROUNDS, HOPPING_ROUNDS, AGREEING = 4, 3, 3
-"""Of polishing scattered starts, and then hops, until this many starts have reached the best optimum."""
+"""Of scattered starts, until this many reach the best optimum; and of hops, while only one has."""
 SAME_LOSS, AS_GOOD = 0.1, 2.7
 """Losses this close are one optimum's; and this close, within one another's 90% intervals."""
 APART = 0.01
@@ -52,7 +52,9 @@ LIKELIHOOD_TOLERANCE = 1e-6
 
 ROUGH = Marquardt(iterations=20, tolerance=0.1, fit_noise=True)
 POLISH = Marquardt(iterations=60, tolerance=1e-3, fit_noise=True)
-FINISH = Marquardt(iterations=200, tolerance=1e-5, fit_noise=True)
+FINISH, FINISHING_ROUNDS = Marquardt(iterations=20, fit_noise=True), 10
+STRIDES = 2.0 ** np.arange(8)
+"""Multiples of a round's progress, by which the last fit tries to run ahead."""
 
 
 class Theory(NamedTuple):
@@ -89,65 +91,57 @@ def _distinct(solutions: list[Solution]) -> list[Solution]:
     return kept
 
 
-@dataclass
-class _Multistart:
-    stages: list[Objective]
-    rng: np.random.Generator
-    share: int
-    """Starts in a round."""
-    found: list[Solution] = field(default_factory=list)
-    """One for each start, so that an optimum is listed as often as it was reached."""
+def _best(solutions: list[Solution]) -> Solution:
+    return min(solutions, key=lambda solution: solution.loss)
 
-    @property
-    def best(self) -> Solution:
-        return min(self.found, key=lambda solution: solution.loss)
 
-    def reached(self, within: float) -> int:
-        return sum(solution.loss < self.best.loss + within for solution in self.found)
+def _agree(solutions: list[Solution]) -> bool:
+    least = min((solution.loss for solution in solutions), default=np.inf)
+    return sum(solution.loss < least + SAME_LOSS for solution in solutions) >= AGREEING
 
-    def polish(self, direct: list[Solution], by_shooting: list[Solution]) -> None:
-        """Starts that meet on the shortest segments go on as one."""
-        first, *later = self.stages
-        short = in_parallel(lambda start: first.solve(start, ROUGH), by_shooting)
-        leads = _distinct(short)
-        joined = [_climb(self.stages, lead, watch=True) for lead in leads[:1]]
-        jobs = [(later, lead) for lead in leads[1:]] + [(self.stages[-1:], start) for start in direct]
-        self.found += joined + in_parallel(lambda job: _climb(*job), jobs)
 
-    def scatter(self, candidates: list[Solution], rounds: int) -> None:
-        """Half of the starts go by multiple shooting, and half directly."""
+def _witnessed(objective: Objective, found: list[Solution]) -> bool:
+    """Whether a second start has reached the best fit, or its parameters. An exact fit needs no witness."""
+    if not (found := [solution for solution in found if np.isfinite(solution.loss)]):
+        return False
+    best, space = _best(found), objective.context.space
+    return objective.error(best) < thresholds.EXACT or any(
+        other.loss < best.loss + AS_GOOD
+        or space.gap(space.mean @ other.scaled, space.mean @ best.scaled).max() < APART
+        for other in found
+        if other is not best
+    )
 
-        def ranked(stage: Objective) -> list[Solution]:
-            errors = np.array([stage.error(candidate) for candidate in candidates])
-            return [candidates[k] for k in np.argsort(errors, kind="stable") if np.isfinite(errors[k])]
 
-        direct, by_shooting = ranked(self.stages[-1]), ranked(self.stages[0]) if self.stages[1:] else []
-        share = self.share // 2 if by_shooting else self.share
-        for begin in range(0, share * rounds, share):
-            self.polish(direct[begin : begin + share], by_shooting[begin : begin + share])
-            self.mix()
-            if self.reached(SAME_LOSS) >= AGREEING:
-                break
+def _round(stages: list[Objective], direct: list[Solution], by_shooting: list[Solution]) -> list[Solution]:
+    """The optimum of each start. Those that meet on the shortest segments go on as one."""
+    leads = _distinct(in_parallel(lambda start: stages[0].solve(start, ROUGH), by_shooting))
+    jobs = [(stages[1:], lead) for lead in leads[1:]] + [(stages[-1:], start) for start in direct]
+    first = [_climb(stages, lead, watch=True) for lead in leads[:1]]
+    return first + in_parallel(lambda job: _climb(*job), jobs)
 
-    def mix(self) -> None:
-        """Each segment has optima of its own, and no one start finds the best of them all."""
-        whole, context = self.stages[-1], self.stages[-1].context
-        owns = context.start_count or any(p.per == "series" for p in context.system.parameters)
-        if not (owns and len(whole.segments) > 1 and (optima := _distinct(self.found))):
-            return
-        best = whole.solve(best_of_each(whole, optima[:RIVALS]), POLISH)
-        if best.loss < self.best.loss - SAME_LOSS:
-            self.found.append(best)
-        if self.reached(SAME_LOSS) < AGREEING and whole.layout.estimated.any():
-            self.found.append(_with_best_starts(whole, self.best, self.rng))
 
-    def hop(self) -> None:
-        whole = self.stages[-1]
-        for _ in range(HOPPING_ROUNDS):
-            if self.reached(SAME_LOSS) >= AGREEING or not self.reached(np.inf):
-                return
-            self.polish([hop(whole.context, self.best, self.rng) for _ in range(self.share // 2)], [])
-            self.mix()
+def _mixed(objective: Objective, found: list[Solution], rng: np.random.Generator) -> list[Solution]:
+    """With the best one bettered: each segment has optima of its own, and no start finds the best of all."""
+    context, optima = objective.context, _distinct(found)
+    owns = context.start_count or any(p.per == "series" for p in context.system.parameters)
+    if not (owns and len(objective.segments) > 1 and optima):
+        return found
+    best = optima[0]
+    if optima[1:]:
+        best = _best([best, objective.solve(best_of_each(objective, optima[:RIVALS]), POLISH)])
+    if objective.layout.estimated.any() and not _witnessed(objective, [best, *_without(optima[0], found)]):
+        best = _with_best_starts(objective, best, rng)
+    return [best, *_without(optima[0], found)]
+
+
+def _without(solution: Solution, found: list[Solution]) -> list[Solution]:
+    return [other for other in found if other is not solution]
+
+
+def _ranked(objective: Objective, candidates: list[Solution]) -> list[Solution]:
+    errors = np.array([objective.error(candidate) for candidate in candidates])
+    return [candidates[k] for k in np.argsort(errors, kind="stable") if np.isfinite(errors[k])]
 
 
 def _with_best_starts(objective: Objective, best: Solution, rng: np.random.Generator) -> Solution:
@@ -156,10 +150,28 @@ def _with_best_starts(objective: Objective, best: Solution, rng: np.random.Gener
         other = starts_alone(objective, redrawn(objective, best, rng))
         trial = objective.solve(best_of_each(objective, [best, other]), POLISH)
         quiet = 0 if trial.loss < best.loss - SAME_LOSS else quiet + 1
-        best = min(best, trial, key=lambda solution: solution.loss)
+        best = _best([best, trial])
         if quiet == QUIET_REDRAWS:
             break
     return best
+
+
+def _finished(objective: Objective, solution: Solution, tolerance: float) -> Solution:
+    """Where residuals are large, Gauss–Newton crawls along a valley. So each round is extrapolated."""
+    optimiser = replace(FINISH, tolerance=tolerance)
+    for _ in range(FINISHING_ROUNDS):
+        before, solution = solution, objective.solve(solution, optimiser)
+        if not before.loss - solution.loss > tolerance:
+            return solution
+        unknowns = objective.unknowns(solution)
+        progress = unknowns.vector - objective.unknowns(before).vector
+        for stride in STRIDES:
+            vector = np.clip(unknowns.vector + stride * progress, *unknowns.bounds)
+            ahead = objective.scored(objective.solution(solution, unknowns, vector), fit_noise=True)
+            if not ahead.loss < solution.loss:
+                break
+            solution = ahead
+    return objective.solve(solution, optimiser)
 
 
 def _contested(objective: Objective, found: list[Solution]) -> bool:
@@ -175,8 +187,11 @@ def _contested(objective: Objective, found: list[Solution]) -> bool:
 
 def _multistart(
     objective: Objective, rng: np.random.Generator, known: list[Solution], effort: float, *, scans: bool
-) -> _Multistart:
-    """`known` are more starts. Where a scan follows, scattered starts need only prepare it."""
+) -> tuple[Objective, list[Solution]]:
+    """The objective with the search's solver, and one optimum for each start, of which `known` are some.
+
+    Half of the starts go by multiple shooting, and half directly. Where a scan follows, one round will do.
+    """
     context, size = objective.context, len(objective.observations.place)
     candidates = scattered(context, round(effort * context.plan.screened(size, context.space.count)), rng)
     objective.prepare(candidates[0])
@@ -187,12 +202,21 @@ def _multistart(
         ]
     probed = shooting.stages(objective)[0] if context.all_fixed else objective
     stages = shooting.stages(replace(objective, predictor=accuracy.for_search(probed, candidates[:PROBES])))
-    search = _Multistart(stages, rng, round(effort * context.plan.polished(size)))
-    search.polish(known, [])
-    search.scatter(candidates, 1 if scans else ROUNDS)
-    if not scans:
-        search.hop()
-    return search
+    whole, share = stages[-1], round(effort * context.plan.polished(size))
+    direct, by_shooting = _ranked(whole, candidates), _ranked(stages[0], candidates) if stages[1:] else []
+    share //= 2 if by_shooting else 1
+    found = _round(stages, known, [])
+    for begin in range(0, share * (1 if scans else ROUNDS), share):
+        batch = slice(begin, begin + share)
+        found += _mixed(whole, _round(stages, direct[batch], by_shooting[batch]), rng)
+        if _agree(found):
+            return whole, found
+    for _ in range(0 if scans else HOPPING_ROUNDS):
+        if not _distinct(found) or _witnessed(whole, found):
+            break
+        found = _mixed(whole, found, rng)
+        found += _round(stages, [hop(context, _best(found), rng) for _ in range(share)], [])
+    return whole, found
 
 
 def _sampled(
@@ -231,8 +255,10 @@ def _fit(
 ) -> Theory:
     plan, space, seed, scanned = context.plan, context.space, int(rng.integers(2**32)), locators(context)
     objective = _sampled(context, part_of, Simulation("rk4", 0, context.step), plan.search_sample, seed)
-    search = _multistart(objective, rng, known, 0.5 if earlier or part_of else 1.0, scans=bool(scanned))
-    objective, found, confirmed = search.stages[-1], search.found, search.reached(AS_GOOD) > 1
+    objective, found = _multistart(
+        objective, rng, known, 0.5 if earlier or part_of else 1.0, scans=bool(scanned)
+    )
+    confirmed = _witnessed(objective, found)
     if objective.segments.lengths.sum() < context.segments(context.used).lengths.sum():
         whole = _sampled(context, part_of, objective.predictor, plan.theory_sample, seed)
         objective, found = whole, _on_more_rows(objective, whole, _distinct(found), earlier)
@@ -251,7 +277,7 @@ def _fit(
     solution = fitted.solution
     if not part_of:
         tolerance = plan.last_tolerance(len(objective.observations.place))
-        solution = fitted.objective.solve(solution, replace(FINISH, tolerance=tolerance))
+        solution = _finished(fitted.objective, solution, tolerance)
     solution = replace(solution, scaled=space.inside(solution.scaled, space.owner))
     return Theory(Fitted(fitted.objective, solution), rivals, accurate, confirmed, plan.chaotic_window)
 

@@ -35,6 +35,10 @@ WARM_EFFORT = 0.2
 DEEP_COST = 3
 """How many times more a deep network's derivative costs than fixed features', and a solver's step than a
 row."""
+RK4_STAGES, MOST_STEPS = 4, 16
+"""Evaluations in a step, and the most steps between rows that count against a sample's size."""
+THEORY, VALIDATION, INNER = 0, 1, 4
+"""What a job's random numbers are for. Each purpose has a stream of its own."""
 COPIED_POINTS = 2000
 """On which the network alone is made a copy of the theory."""
 
@@ -87,7 +91,7 @@ def _first_hybrid(base: Baseline, job: Job, *, may_train: bool) -> Fitted:
     features = job.monitor.stage("features", lambda: _with_features(base))
     if not (may_train and context.plan.may_train) or _only_noise_left(features):
         return features
-    inner = job.held_out(context, INNER_SHARE, 4)
+    inner = job.held_out(context, INNER_SHARE, INNER)
     deep = trainer.hybrid(context.segments(context.used & ~inner.rows))
     better = clearly_better(inner.relative(inner.errors(deep)), inner.relative(inner.errors(features)))
     return deep if better else features
@@ -98,7 +102,9 @@ def _second_order(base: Baseline, first: Fitted, cost: float = 1.0) -> Objective
     (objective, solution), context = first, base.context
     assert solution.correction
     cost *= len(solution.correction.weights) + context.start_count + context.space.count
-    cost *= DEEP_COST * min(objective.predictor.evaluations / 4, 16) if context.dynamic else 1
+    cost *= (
+        DEEP_COST * min(objective.predictor.evaluations / RK4_STAGES, MOST_STEPS) if context.dynamic else 1
+    )
     return base.objective(objective.model, context.plan.second_order_sample(cost))
 
 
@@ -208,12 +214,14 @@ def _searched(job: Job, name: str, search: Callable[[], Theory]) -> Theory:
 
 
 def fit_study(context: Context, job: Job) -> Fit:
-    monitor, held = job.monitor, job.held_out(context, context.spec.split.validation, 1)
+    monitor, held = job.monitor, job.held_out(context, context.spec.split.validation, VALIDATION)
     monitor.step("fitting the theory alone")
     tested = None
     if held.rows.any():
-        tested = _searched(job, "tested theory", lambda: fit_theory(held.blind, job.rng(0), part_of=context))
-    theory = _searched(job, "theory", lambda: fit_theory(context, job.rng(0), earlier=tested))
+        tested = _searched(
+            job, "tested theory", lambda: fit_theory(held.blind, job.rng(THEORY), part_of=context)
+        )
+    theory = _searched(job, "theory", lambda: fit_theory(context, job.rng(THEORY), earlier=tested))
     base = Baseline(theory.fitted, job.seed)
     blind = Baseline(tested.fitted, job.seed) if tested else base
     if window := blind.context.plan.chaotic_window:
