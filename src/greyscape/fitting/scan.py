@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,16 @@ SETTLE = Marquardt(iterations=8, tolerance=0.1, fit_noise=True)
 """With the locator held, so that a peak of the wrong height does not flee the place."""
 DAMPING = 1e-6
 """Of the step that solves for the other unknowns. It keeps directions that are flat from counting."""
+
+
+class _Starts(NamedTuple):
+    """For one entry."""
+
+    promising: list[Solution]
+    spare: list[Solution]
+    """Every shape at a place that promises a gain. A promise knows no bounds, and one may stand in the way."""
+    complete: bool
+    """Whether its whole range was looked over."""
 
 
 def _signals(objective: Objective, solution: Solution) -> Signals:
@@ -45,12 +56,11 @@ def _promise(objective: Objective, solution: Solution) -> float:
 
 def _starts(
     objective: Objective, best: Solution, locator: Locator, entry: int, rng: np.random.Generator
-) -> tuple[list[Solution], bool]:
-    """The most promising places for one entry, and whether its whole range was looked over."""
+) -> _Starts:
     context, space, rows = objective.context, objective.context.space, objective.observations.row
     own = space.entries(rows)[:, locator.parameter] == entry
     if not own.any():
-        return [], True
+        return _Starts([], [], True)
     groups = int(np.sum(space.owner == locator.parameter))
     most = context.plan.scanned(len(rows) * groups)
     argument = Argument(locator.formula, locator.parameter, context, best.scaled, rows[own])
@@ -73,8 +83,25 @@ def _starts(
     sums = np.array([np.inf, *(squares for squares, _ in even), np.inf])
     dips = [even[k] for k in np.flatnonzero((sums[1:-1] < sums[:-2]) & (sums[1:-1] <= sums[2:]))]
     count = context.plan.polished(len(rows) * groups) // 4
-    chosen = [start for found in (hinted, dips) for _, start in sorted(found, key=lambda t: t[0])[:count]]
-    return chosen, places.complete
+    chosen = [pair for found in (hinted, dips) for pair in sorted(found, key=lambda t: t[0])[:count]]
+    promise, first = min(chosen, key=lambda t: t[0], default=(np.inf, best))
+    gains = promise < _promise(objective, best) - GAIN
+    spare = [at(first.scaled[entry], shape)[1] for shape in tried[1:] if gains]
+    return _Starts([start for _, start in chosen], spare, places.complete)
+
+
+def _swaps(objective: Objective, best: Solution, locators: list[Locator], entry: int) -> list[Solution]:
+    """Two peaks or waves may each have taken the other's place, and neither can leave it alone."""
+    space, swapped = objective.context.space, []
+    own, values = space.owner[entry], space.values(best.scaled, space.owner)
+    kinds = {locator.parameter: type(locator) for locator in locators if not space.labels[locator.parameter]}
+    for other in np.flatnonzero(np.isin(space.owner, list(kinds))):
+        if other > entry and kinds[space.owner[other]] is kinds.get(own):
+            scaled, pair = best.scaled.copy(), [entry, other]
+            scaled[pair] = space.scaled(values[pair[::-1]], space.owner[pair])
+            if np.all((scaled[pair] >= 0) & (scaled[pair] <= 1)):
+                swapped.append(replace(best, scaled=scaled))
+    return swapped
 
 
 def scan(
@@ -83,13 +110,19 @@ def scan(
     """The optima found from `best`, and whether a scan of every locator's range ended with none better."""
     owner, found = objective.context.space.owner, [best]
     entries = [(own, int(entry)) for own in locators for entry in np.flatnonzero(owner == own.parameter)]
+
+    def polished(starts: list[Solution], held: int) -> list[Solution]:
+        settle = replace(SETTLE, fixed={PARAMETERS: np.arange(len(owner)) == held})
+        return in_parallel(lambda start: objective.solve(settle(objective, start), polish), starts)
+
     complete, quiet = True, 0
     for locator, entry in entries * PASSES:
-        starts, whole = _starts(objective, best, locator, entry, rng)
-        settle = replace(SETTLE, fixed={PARAMETERS: np.arange(len(owner)) == entry})
-        found += in_parallel(lambda s, first=settle: objective.solve(first(objective, s), polish), starts)
-        before, best = best, min(found, key=lambda solution: solution.loss)
-        complete, quiet = complete and whole, 0 if best.loss < before.loss - GAIN else quiet + 1
+        starts, target = _starts(objective, best, locator, entry, rng), best.loss - GAIN
+        found += polished(starts.promising + _swaps(objective, best, locators, entry), entry)
+        if all(solution.loss >= target for solution in found):
+            found += polished(starts.spare, entry)
+        best = min(found, key=lambda solution: solution.loss)
+        complete, quiet = complete and starts.complete, 0 if best.loss < target else quiet + 1
         if quiet == len(entries):
             return found, complete
     return found, False

@@ -73,12 +73,12 @@ class _ChaosFound(Exception):
         self.window, self.solution = window, solution
 
 
-def _climb(stages: list[Objective], solution: Solution, *, watch: bool = False) -> Solution:
-    """Through ever longer segments. With `watch`, it stops at the first sign of chaos."""
+def _climb(stages: list[Objective], solution: Solution, watched: Objective | None = None) -> Solution:
+    """Through ever longer segments. It stops if the theory proves chaotic on the `watched` series."""
     for stage in stages[:-1]:
         solution = stage.solve(solution, ROUGH)
-        if watch and stage.context.cuttable and stage.error(solution) < thresholds.LOST:
-            if window := chaos.horizon(stages[-1], solution):
+        if watched and stage.context.cuttable and stage.error(solution) < thresholds.LOST:
+            if window := chaos.horizon(watched, solution):
                 raise _ChaosFound(window, solution)
     return stages[-1].solve(solution, POLISH)
 
@@ -113,11 +113,16 @@ def _witnessed(objective: Objective, found: list[Solution]) -> bool:
     )
 
 
-def _round(stages: list[Objective], direct: list[Solution], by_shooting: list[Solution]) -> list[Solution]:
+def _round(
+    stages: list[Objective],
+    direct: list[Solution],
+    by_shooting: list[Solution],
+    watched: Objective | None = None,
+) -> list[Solution]:
     """The optimum of each start. Those that meet on the shortest segments go on as one."""
     leads = _distinct(in_parallel(lambda start: stages[0].solve(start, ROUGH), by_shooting))
     jobs = [(stages[1:], lead) for lead in leads[1:]] + [(stages[-1:], start) for start in direct]
-    first = [_climb(stages, lead, watch=True) for lead in leads[:1]]
+    first = [_climb(stages, lead, watched) for lead in leads[:1]]
     return first + in_parallel(lambda job: _climb(*job), jobs)
 
 
@@ -146,8 +151,9 @@ def _ranked(objective: Objective, candidates: list[Solution]) -> list[Solution]:
 
 def _with_best_starts(objective: Objective, best: Solution, rng: np.random.Generator) -> Solution:
     quiet, starts_alone = 0, replace(ROUGH, fit_noise=False, fixed={PARAMETERS: True})
+    near = bool(objective.context.plan.chaotic_window)
     for _ in range(REDRAWS):
-        other = starts_alone(objective, redrawn(objective, best, rng))
+        other = starts_alone(objective, redrawn(objective, best, rng, near=near))
         trial = objective.solve(best_of_each(objective, [best, other]), POLISH)
         quiet = 0 if trial.loss < best.loss - SAME_LOSS else quiet + 1
         best = _best([best, trial])
@@ -186,37 +192,43 @@ def _contested(objective: Objective, found: list[Solution]) -> bool:
 
 
 def _multistart(
-    objective: Objective, rng: np.random.Generator, known: list[Solution], effort: float, *, scans: bool
+    sample: Objective,
+    whole: Objective,
+    rng: np.random.Generator,
+    known: list[Solution],
+    effort: float,
+    *,
+    scans: bool,
 ) -> tuple[Objective, list[Solution]]:
     """The objective with the search's solver, and one optimum for each start, of which `known` are some.
 
     Half of the starts go by multiple shooting, and half directly. Where a scan follows, one round will do.
     """
-    context, size = objective.context, len(objective.observations.place)
+    context, size = sample.context, len(sample.observations.place)
     candidates = scattered(context, round(effort * context.plan.screened(size, context.space.count)), rng)
-    objective.prepare(candidates[0])
+    sample.prepare(candidates[0])
     if guesses := {key: p.guess for key, p in context.spec.parameters.items() if p.guess is not None}:
         known = [
             *known,
             replace(candidates[0], scaled=context.space.with_values(candidates[0].scaled, guesses)),
         ]
-    probed = shooting.stages(objective)[0] if context.all_fixed else objective
-    stages = shooting.stages(replace(objective, predictor=accuracy.for_search(probed, candidates[:PROBES])))
-    whole, share = stages[-1], round(effort * context.plan.polished(size))
-    direct, by_shooting = _ranked(whole, candidates), _ranked(stages[0], candidates) if stages[1:] else []
+    probed = shooting.stages(sample)[0] if context.all_fixed else sample
+    stages = shooting.stages(replace(sample, predictor=accuracy.for_search(probed, candidates[:PROBES])))
+    sample, share = stages[-1], round(effort * context.plan.polished(size))
+    direct, by_shooting = _ranked(sample, candidates), _ranked(stages[0], candidates) if stages[1:] else []
     share //= 2 if by_shooting else 1
-    found = _round(stages, known, [])
+    found, watched = _round(stages, known, []), replace(whole, predictor=sample.predictor)
     for begin in range(0, share * (1 if scans else ROUNDS), share):
         batch = slice(begin, begin + share)
-        found += _mixed(whole, _round(stages, direct[batch], by_shooting[batch]), rng)
+        found += _mixed(sample, _round(stages, direct[batch], by_shooting[batch], watched), rng)
         if _agree(found):
-            return whole, found
+            return sample, found
     for _ in range(0 if scans else HOPPING_ROUNDS):
-        if not _distinct(found) or _witnessed(whole, found):
+        if not _distinct(found) or _witnessed(sample, found):
             break
-        found = _mixed(whole, found, rng)
+        found = _mixed(sample, found, rng)
         found += _round(stages, [hop(context, _best(found), rng) for _ in range(share)], [])
-    return whole, found
+    return sample, found
 
 
 def _sampled(
@@ -242,7 +254,7 @@ def _on_more_rows(
         if earlier and np.abs(earlier.fitted.solution.scaled - optimum.scaled).max() < APART:
             found.append(_climb([whole], earlier.fitted.solution))
         else:
-            found.append(_climb(stages, fill_groups(sample, optimum), watch=True))
+            found.append(_climb(stages, fill_groups(sample, optimum)))
     return found
 
 
@@ -254,19 +266,23 @@ def _fit(
     part_of: Context | None,
 ) -> Theory:
     plan, space, seed, scanned = context.plan, context.space, int(rng.integers(2**32)), locators(context)
-    objective = _sampled(context, part_of, Simulation("rk4", 0, context.step), plan.search_sample, seed)
-    objective, found = _multistart(
-        objective, rng, known, 0.5 if earlier or part_of else 1.0, scans=bool(scanned)
-    )
+    solver = Simulation("rk4", 0, context.step)
+    objective = whole = _sampled(context, part_of, solver, plan.search_sample, seed)
+    if sampled := objective.segments.lengths.sum() < context.segments(context.used).lengths.sum():
+        whole = _sampled(context, part_of, solver, plan.theory_sample, seed)
+    effort = 0.5 if earlier or part_of else 1.0
+    objective, found = _multistart(objective, whole, rng, known, effort, scans=bool(scanned))
     confirmed = _witnessed(objective, found)
-    if objective.segments.lengths.sum() < context.segments(context.used).lengths.sum():
-        whole = _sampled(context, part_of, objective.predictor, plan.theory_sample, seed)
+    if sampled:
+        whole = replace(whole, predictor=objective.predictor)
         objective, found = whole, _on_more_rows(objective, whole, _distinct(found), earlier)
     if not (optima := _distinct(found)) or objective.error(optima[0]) > BLOWN_UP:
         raise StudyError(
             "equations: the model blows up, or is undefined, at every value tried within the ranges.\n"
             "Check the signs, the arguments of log, sqrt and powers, the ranges, and [initial]."
         )
+    if plan.chaotic_window and objective.layout.estimated.any():
+        optima[0] = _with_best_starts(objective, optima[0], rng)
     if scanned:
         more, complete = scan(objective, optima[0], scanned, POLISH, rng)
         optima, confirmed = _distinct(found + more), complete and not _contested(objective, found + more)

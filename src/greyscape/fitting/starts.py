@@ -14,6 +14,8 @@ START_FACTOR, TYPICAL_ROWS = 100.0, 100_000
 """A hidden state starts within this factor of the mean measurement in these first rows, mostly near it."""
 HOP = 0.1
 """The standard deviation of a hop, as a share of each range: out of a small basin, but not out of sight."""
+FINEST_NUDGE = 0.01
+"""As a share of a hop. A chaotic segment that took a wrong turn needs very little to take the right one."""
 DRAWS, BATCH = 48, 8
 """Starts that each segment tries, all segments in the same simulations; and how many are held at once."""
 
@@ -83,15 +85,17 @@ def best_of_each(objective: Objective, solutions: list[Solution]) -> Solution:
     return replace(best, scaled=scaled, states=states)
 
 
-def redrawn(objective: Objective, solution: Solution, rng: np.random.Generator) -> Solution:
-    """Each segment from the best of some states that the fit passes through, anywhere in the data."""
+def redrawn(objective: Objective, solution: Solution, rng: np.random.Generator, *, near: bool) -> Solution:
+    """Each segment from the best of many starts: `near` its own, or else any state that the fit visits."""
     assert solution.states is not None
-    first = objective.segments.first
+    first, own = objective.segments.first, objective.starts(solution)
     visited = solution.states[np.isfinite(solution.states).all(axis=1)]
+    spread = visited.std(axis=0)
 
     def draw() -> Solution:
-        states = np.full((len(objective.segments.used), visited.shape[1]), np.nan)
-        states[first] = rng.choice(visited, len(first))
+        states = np.full((len(objective.segments.used), len(spread)), np.nan)
+        size = HOP * spread * FINEST_NUDGE ** rng.random()
+        states[first] = rng.normal(own, size) if near else rng.choice(visited, len(first))
         return replace(solution, states=states)
 
     best = draw()
