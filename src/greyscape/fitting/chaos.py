@@ -13,7 +13,7 @@ from greyscape.fitting.unknowns import STARTS
 BEYOND_USE = 100.0
 """An amplification that turns an error of 1% in a start into one as large as the data's spread."""
 FASTER_THAN_DRIFT = 4.0
-"""Of the errors over a series' second half. An oscillator's phase drifts steadily, which only doubles them."""
+"""Of the errors over a series' second half. The steady drift of a phase only doubles them."""
 CROSSINGS, BOUNDED = 6, 5.0
 """Chaos comes back: a state crosses its mean this often, and none swings this much wider in the second
 half. Growth and epidemics amplify errors too, but only as they amplify the states."""

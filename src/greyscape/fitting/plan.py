@@ -21,7 +21,7 @@ JACOBIAN = 3e7
 """Derivatives in a second-order fit: about 250 MB, and a second to compute."""
 REFIT_WORK, MOST_REFIT_STEPS = 6e6, 4
 """Operations that the steps of one refit may simulate. Beyond it, the first-order response stands alone."""
-SCREENING, LEAST_SCREENED, SCREENED_PER_PARAMETER = 500_000, 64, 128
+SCREENING, LEAST_SCREENED, SCREENED_PER_PARAMETER = 500_000, 64, 96
 """Residuals computed to screen the starts of a search, and the bounds on how many starts that is."""
 MOST_POLISHED, LEAST_POLISHED, POLISHING = 16, 4, 32
 """Starts in one round of a search, and their work in units of the search's sample."""

@@ -30,7 +30,7 @@ class _Starts(NamedTuple):
 
     promising: list[Solution]
     spare: list[Solution]
-    """Every shape at a place that promises a gain. A promise knows no bounds, and one may stand in the way."""
+    """Every shape at a place that promises a gain. A promise knows no bounds, and one may block it."""
     complete: bool
     """Whether its whole range was looked over."""
 

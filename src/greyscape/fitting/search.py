@@ -77,9 +77,9 @@ def _climb(stages: list[Objective], solution: Solution, watched: Objective | Non
     """Through ever longer segments. It stops if the theory proves chaotic on the `watched` series."""
     for stage in stages[:-1]:
         solution = stage.solve(solution, ROUGH)
-        if watched and stage.context.cuttable and stage.error(solution) < thresholds.LOST:
-            if window := chaos.horizon(watched, solution):
-                raise _ChaosFound(window, solution)
+        follows = stage.context.cuttable and stage.error(solution) < thresholds.LOST
+        if watched and follows and (window := chaos.horizon(watched, solution)):
+            raise _ChaosFound(window, solution)
     return stages[-1].solve(solution, POLISH)
 
 
