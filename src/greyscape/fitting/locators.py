@@ -157,7 +157,7 @@ def _bumps(signal: np.ndarray) -> np.ndarray:
 
 def _strongest(score: np.ndarray, count: int) -> np.ndarray:
     """The highest local maxima, leaving out those on the flanks of a higher one."""
-    score, found = score.copy(), []
+    score, found = score.copy(), list[int]()
     while len(found) < count and score[peak := int(score.argmax())] > 0:
         found.append(peak)
         low = np.flatnonzero(np.r_[True, score < score[peak] / 2, True])

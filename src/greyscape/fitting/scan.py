@@ -97,7 +97,7 @@ def _swaps(objective: Objective, best: Solution, locators: list[Locator], entry:
     kinds = {locator.parameter: type(locator) for locator in locators if not space.labels[locator.parameter]}
     for other in np.flatnonzero(np.isin(space.owner, list(kinds))):
         if other > entry and kinds[space.owner[other]] is kinds.get(own):
-            scaled, pair = best.scaled.copy(), [entry, other]
+            scaled, pair = best.scaled.copy(), np.array([entry, other])
             scaled[pair] = space.scaled(values[pair[::-1]], space.owner[pair])
             if np.all((scaled[pair] >= 0) & (scaled[pair] <= 1)):
                 swapped.append(replace(best, scaled=scaled))
