@@ -19,6 +19,8 @@ GAIN = 1.0
 """In the loss, that calls for another pass: one standard error."""
 SHAPES = 6
 """Heights and widths, spread over their ranges, that are tried at each hinted place."""
+HINTED, POLISHED = 0.5, 0.25
+"""The work on hinted places, beside that on even ones; and the share of a round's starts that each get."""
 SETTLE = Marquardt(iterations=8, tolerance=0.1, fit_noise=True)
 """With the locator held, so that a peak of the wrong height does not flee the place."""
 DAMPING = 1e-6
@@ -65,7 +67,7 @@ def _starts(
     most = context.plan.scanned(len(rows) * groups)
     argument = Argument(locator.formula, locator.parameter, context, best.scaled, rows[own])
     signals = _signals(objective, best)[:, own]
-    places = locator.places(argument, signals, best.scaled[entry], most, most // SHAPES // 2)
+    places = locator.places(argument, signals, best.scaled[entry], most, int(HINTED * most / SHAPES))
     companions = np.unique(space.entries(rows[own])[:, list(locator.companions)])
     # What other groups share stays as it is.
     companions = np.setdiff1d(companions, space.entries(rows[~own]))
@@ -82,7 +84,7 @@ def _starts(
     even = [at(place, tried[0]) for place in np.sort(places.even)]
     sums = np.array([np.inf, *(squares for squares, _ in even), np.inf])
     dips = [even[k] for k in np.flatnonzero((sums[1:-1] < sums[:-2]) & (sums[1:-1] <= sums[2:]))]
-    count = context.plan.polished(len(rows) * groups) // 4
+    count = int(POLISHED * context.plan.polished(len(rows) * groups))
     chosen = [pair for found in (hinted, dips) for pair in sorted(found, key=lambda t: t[0])[:count]]
     promise, first = min(chosen, key=lambda t: t[0], default=(np.inf, best))
     gains = promise < _promise(objective, best) - GAIN

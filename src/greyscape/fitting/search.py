@@ -40,6 +40,8 @@ distance between their predictions, in units of the noise, is this much and twic
 basin the two are equal."""
 RIVALS, CARRIED = 8, 2
 """Optima that are kept beside the best; and the most that go on from a sample to all the data."""
+SHARED_EFFORT = 0.5
+"""Of the starts, for each of a study's two searches: without the held-out rows, and with them."""
 PROBES = 8
 """Starts at which the search's solver is chosen, and that are tried where the parameters are given."""
 REDRAWS, QUIET_REDRAWS = 24, 3
@@ -49,6 +51,7 @@ BLOWN_UP = 1e8
 SOLVER_SHARE, LIKELIHOOD_SHARE = 1e-3, 1e-5
 """Of the residuals, that the solver's error may be: in a fit, and for a log-likelihood right to 0.01."""
 LIKELIHOOD_TOLERANCE = 1e-6
+"""Far below the 0.01 to which a log-likelihood is right."""
 
 ROUGH = Marquardt(iterations=20, tolerance=0.1, fit_noise=True)
 POLISH = Marquardt(iterations=60, tolerance=1e-3, fit_noise=True)
@@ -184,11 +187,16 @@ def _contested(objective: Objective, found: list[Solution]) -> bool:
     """Whether quite another curve fits nearly as well as the best, as a side lobe or a noise spike does."""
     best, *others = sorted(found, key=lambda solution: solution.loss)
     residuals, noise = objective.residuals(best), best.noise[objective.observations.name]
-    return any(
-        np.sum(((objective.residuals(other) - residuals) / noise) ** 2) > max(OTHER_STORY, 2 * excess)
-        for other in others
-        if (excess := other.loss - best.loss) < CONTENDS
-    )
+
+    def contests(other: Solution) -> bool:
+        distance = np.sum(((objective.residuals(other) - residuals) / noise) ** 2)
+        # With no ridge between them they share a valley, and the intervals cover it.
+        between = objective.scored(replace(best, scaled=(best.scaled + other.scaled) / 2), fit_noise=True)
+        return (
+            distance > max(OTHER_STORY, 2 * (other.loss - best.loss)) and between.loss > other.loss + AS_GOOD
+        )
+
+    return any(contests(other) for other in others if other.loss < best.loss + CONTENDS)
 
 
 def _multistart(
@@ -270,7 +278,7 @@ def _fit(
     objective = whole = _sampled(context, part_of, solver, plan.search_sample, seed)
     if sampled := objective.segments.lengths.sum() < context.segments(context.used).lengths.sum():
         whole = _sampled(context, part_of, solver, plan.theory_sample, seed)
-    effort = 0.5 if earlier or part_of else 1.0
+    effort = SHARED_EFFORT if earlier or part_of else 1.0
     objective, found = _multistart(objective, whole, rng, known, effort, scans=bool(scanned))
     confirmed = _witnessed(objective, found)
     if sampled:
