@@ -4,39 +4,15 @@ Each run is appended to --out as it ends, and is not made again: stop at any tim
 ask for the --summary. After changing greyscape, delete that file or name another.
 """
 
-import json
-import sys
-from concurrent.futures import ProcessPoolExecutor, as_completed
 from itertools import product
-from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks import harness
+from benchmarks import harness, runner
 from benchmarks.trust.rates import summarise
 from benchmarks.trust.simulator import NOISES
 from benchmarks.trust.systems import SYSTEMS
 
-
-def read(path):
-    lines = path.read_text("utf-8").splitlines() if path.exists() else []
-    return {(each["system"], each["noise"], each["seed"]): each for each in map(json.loads, lines)}
-
-
-def run(due, arguments):
-    from benchmarks.trust.trial import trial
-
-    arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    pool = ProcessPoolExecutor(arguments.jobs, get_context("spawn"))
-    try:
-        futures = [pool.submit(trial, *key, not arguments.no_classical) for key in due]
-        for count, future in enumerate(as_completed(futures), 1):
-            record = future.result()
-            with arguments.out.open("a", encoding="utf-8") as log:
-                log.write(json.dumps(record) + "\n")
-            outcome = record.get("failed") or f"{record['seconds']:.1f} s"
-            print(f"{count}/{len(due)}", record["system"], record["noise"], outcome, file=sys.stderr)
-    finally:
-        pool.shutdown(cancel_futures=True)
+KEY = ("system", "noise", "seed")
 
 
 def main():
@@ -54,9 +30,12 @@ def main():
     # Five seeds of every system come before the next five, so that a partial run is balanced.
     wanted = sorted(product(names, arguments.noise, range(arguments.seeds)), key=lambda key: key[2] // 5)
     if not arguments.summary:
-        finished = {key for key, record in read(arguments.out).items() if "failed" not in record}
-        run([key for key in wanted if key not in finished], arguments)
-    records = read(arguments.out)
+        from benchmarks.trust.trial import trial
+
+        finished = {key for key, record in runner.read(arguments.out, KEY).items() if "failed" not in record}
+        due = [(*key, not arguments.no_classical) for key in wanted if key not in finished]
+        runner.run(trial, due, arguments.out, arguments.jobs, "{0[system]} {0[noise]}".format)
+    records = runner.read(arguments.out, KEY)
     harness.publish(summarise([records[key] for key in wanted if key in records]), arguments.json)
 
 
