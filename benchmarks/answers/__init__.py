@@ -1,0 +1,1 @@
+"""How often greyscape gives the right answer, on problems drawn from a seeded generator."""
