@@ -29,6 +29,8 @@ def _sealed_context(fit: Fit, source: Dataset) -> Context:
     data, sealed = sealed_rows(source, spec.split.confirm, dynamic=context.dynamic)
     rows = np.flatnonzero(np.isin(data.series, data.series[sealed]) if context.dynamic else sealed)
     spec = spec.model_copy(update={"split": type(spec.split)(validation=0)})
+    if not fit.adapt:  # A hybrid that failed is not tried again.
+        spec = spec.model_copy(update={"fit": type(spec.fit)(nets=False, solver=spec.fit.solver)})
     return Context.of(spec, context.system, take(data, rows), sealed[rows])
 
 

@@ -58,6 +58,11 @@ def _economies(fit: Fit) -> list[str]:
             "No hybrid could follow a whole series from one start, "
             f"so it was fitted to segments of about {int(np.median(own.counts()))} rows."
         )
+    if rows := plan.chaotic_window:
+        notes.append(
+            "The theory is chaotic, so no series can be followed from one start. It was fitted and validated "
+            f"on windows of {rows} rows."
+        )
     if fit.hybrid and plan.effort < 1:
         notes.append(
             f"The data are large, so each round of the hybrid's fit takes {plan.effort:.0%} of its steps."
