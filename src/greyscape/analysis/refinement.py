@@ -17,13 +17,19 @@ from greyscape.model.simulation import Trajectory
 
 SHARE, DIGITS = 0.02, 1e-5
 """A finer solver may move a prediction by this share of the noise, and this share of its own size."""
+SHARE_WITH_NETS, DIGITS_WITH_NETS = 0.5, 1e-3
+"""The same for a hybrid, whose net has taken up the solver's small errors along with the missing term."""
+FINER_LEVELS = 4
+"""Tried beyond the fit's own: RK4's error then is 65,000 times smaller."""
+STIFF_LEVELS = (3, 4)
+"""Tried after RK4's. Their tolerances, 1e-7 and 1e-8, are well below `DIGITS`."""
 
 
 class Refined(NamedTuple):
     forecast: Forecast
     trajectory: Trajectory
     unsettled: Bool[np.ndarray, " rows"]
-    """The rows that the finest solver still moved."""
+    """The rows that the finest solver still moved, or that come after more switches than it can follow."""
 
 
 def _finer(fitted: Fitted) -> list[Simulation]:
@@ -31,10 +37,18 @@ def _finer(fitted: Fitted) -> list[Simulation]:
     solver, context = fitted.objective.predictor, fitted.objective.context
     if not context.dynamic or (fitted.solution.correction and fitted.solution.correction.trains):
         return []
-    halvings = [solver._replace(level=solver.level + more) for more in range(1, 5)]
+    halvings = [solver._replace(level=solver.level + more) for more in range(1, FINER_LEVELS + 1)]
     if solver.method != "rk4" or context.data.grid:
         return halvings
-    return [*halvings, *(solver._replace(method="stiff", level=level) for level in (3, 4))]
+    return [*halvings, *(solver._replace(method="stiff", level=level) for level in STIFF_LEVELS)]
+
+
+def _with_unresolved(ahead: Forecast, trajectory: Trajectory, unsettled: np.ndarray) -> Refined:
+    if trajectory.unresolved is not None:
+        layout = ahead.fitted.objective.layout
+        rows = layout.rows[trajectory.unresolved & (layout.segment >= 0)]
+        unsettled = unsettled | np.isin(np.arange(len(unsettled)), rows)
+    return Refined(ahead, trajectory, unsettled)
 
 
 def refined(fitted: Fitted, context: Context, segments: Segments, warmup: int | None) -> Refined:
@@ -51,9 +65,8 @@ def refined(fitted: Fitted, context: Context, segments: Segments, warmup: int | 
         ahead = forecast(
             Fitted(replace(fitted.objective, predictor=solver), fitted.solution), context, segments, warmup
         )
-        return Refined(ahead, ahead.fitted.objective.simulate(ahead.fitted.solution), unsettled)
-    # A net has taken up the solver's small errors along with the missing term.
-    share, digits = (0.5, 1e-3) if fitted.objective.model.active else (SHARE, DIGITS)
+        return _with_unresolved(ahead, ahead.fitted.objective.simulate(ahead.fitted.solution), unsettled)
+    share, digits = (SHARE_WITH_NETS, DIGITS_WITH_NETS) if fitted.objective.model.active else (SHARE, DIGITS)
     noise = np.median(own.data.sd[own.used], axis=0) * np.maximum(
         share * fitted.solution.noise, digits * own.scale
     )
@@ -75,4 +88,4 @@ def refined(fitted: Fitted, context: Context, segments: Segments, warmup: int | 
         if not moved.any():
             break
         ahead, trajectory = attempt(solver)
-    return Refined(ahead, trajectory, unsettled)
+    return _with_unresolved(ahead, trajectory, unsettled)

@@ -8,47 +8,80 @@ from dataclasses import replace
 
 import numpy as np
 
+from greyscape.fitting.context import Context
 from greyscape.fitting.objective import Fitted, Objective, Solution
 from greyscape.model.integration import Method
 from greyscape.model.predictors import Simulation
+from greyscape.model.switches import switches_in
 
 MOST_HALVINGS = 6
 """Past 2^6 steps between rows, an adaptive method takes over from RK4."""
+MOST_HALVINGS_ALONE = 12
+"""Where no other method may: on a grid, or with `solver = "rk4"`."""
 FINEST_TOLERANCE = 6
+"""The level at which an adaptive method's tolerance is 1e-10, below which rounding sets in."""
+SEARCH_SHARE = 0.003
+"""Of the residuals or the data's spread, that a search's solver may be off. It only has to rank optima."""
+SEARCH_TOLERANCE, SEARCH_HALVINGS = 1, 2
+"""The levels for a search of an adaptive method, and of RK4 where every probe blew up."""
+COVERED = 0.75
+"""The share of probes that a search's solver must get right. Corners of the ranges are often absurd."""
+ABSURD = 1e8
+"""A mean squared error, in units of the data's spread, that is no attempt at a fit."""
+UNSTABLE = 100
+"""RK4 is unstable if its squared error is this many times the stiff solver's. Real growth it understates."""
+LEAST_RESIDUAL = 1e-3
+"""Of the data's spread. Exact data are held to the accuracy of data with this much noise."""
+CHANGES, PATIENCE = 4, 2
+"""Of the solver in one check, each with a refit that may call for another; and before it turns to RODAS."""
+
+Allowed = Callable[[np.ndarray], np.ndarray]
+"""From the size of each measured name's residuals, how far a finer solver may move them."""
 
 
-def _last_level(objective: Objective) -> int:
-    if objective.predictor.method != "rk4":
-        return FINEST_TOLERANCE
-    return 12 if objective.context.data.grid or objective.context.spec.fit.solver == "rk4" else MOST_HALVINGS
+def _may_choose(context: Context) -> bool:
+    return context.spec.fit.solver == "auto" and not context.data.grid
+
+
+def _with(objective: Objective, method: Method, level: int) -> Objective:
+    return replace(objective, predictor=objective.predictor._replace(method=method, level=level))
 
 
 def _ladder(objective: Objective, method: Method) -> list[Objective]:
-    first = replace(objective, predictor=Simulation(method, 0, objective.predictor.step))
-    return [
-        replace(first, predictor=first.predictor._replace(level=level))
-        for level in range(_last_level(first) + 2)
-    ]
+    """Each level that may be used, and one more to check the last against."""
+    last = FINEST_TOLERANCE
+    if method == "rk4":
+        last = MOST_HALVINGS if _may_choose(objective.context) else MOST_HALVINGS_ALONE
+    return [_with(objective, method, level) for level in range(last + 2)]
 
 
-def _change(
-    coarse: Objective, fine: Objective, solution: Solution, allowed: Callable[..., np.ndarray]
-) -> float:
+def _change(coarse: Objective, fine: Objective, solution: Solution, allowed: Allowed) -> float:
     """How far refining moves the predictions, as a multiple of what is allowed for residuals of that size."""
     if not np.isfinite(before := coarse.residuals(solution)).all():
         return np.inf
     after, observations = fine.residuals(solution), coarse.observations
-    squares, counts = observations.squares(after), observations.counts
-    moved = np.sqrt(observations.squares(after - before) / np.maximum(counts, 1))
-    ratio = np.max(moved / allowed(np.sqrt(squares / np.maximum(counts, 1))))
+    squares, counts = observations.squares(after), np.maximum(observations.counts, 1)
+    moved = np.sqrt(observations.squares(after - before) / counts)
+    ratio = np.max(np.where(moved == 0, 0.0, moved / allowed(np.sqrt(squares / counts))))
     return float(ratio) if np.isfinite(ratio) else np.inf
 
 
-def _coarsest(
-    ladder: list[Objective], solution: Solution, allowed: Callable[..., np.ndarray]
-) -> Objective | None:
+def _coarsest(ladder: list[Objective], solution: Solution, allowed: Allowed) -> Objective | None:
     steps = itertools.pairwise(ladder)
     return next((coarse for coarse, fine in steps if _change(coarse, fine, solution, allowed) <= 1), None)
+
+
+def _resolved(objective: Objective, solution: Solution) -> bool:
+    """Whether the solver stopped at every switch in time. If not, no agreement of two levels means much."""
+    if not switches_in(objective.model).in_time:
+        return True
+    return not objective.simulate(solution).unresolved.any()
+
+
+def _is_stiff(objective: Objective, probe: Solution) -> bool:
+    """Whether RK4 failed here because of stiffness, and not because the states really blow up."""
+    error = _with(objective, "stiff", SEARCH_TOLERANCE).error(probe)
+    return error < ABSURD or UNSTABLE * error < _with(objective, "rk4", MOST_HALVINGS).error(probe)
 
 
 def for_search(objective: Objective, probes: list[Solution]) -> Simulation:
@@ -57,19 +90,19 @@ def for_search(objective: Objective, probes: list[Solution]) -> Simulation:
     if not context.dynamic:
         return objective.predictor
     if (asked := context.spec.fit.solver) in ("adaptive", "stiff"):
-        return objective.predictor._replace(method=asked, level=1)
+        return objective.predictor._replace(method=asked, level=SEARCH_TOLERANCE)
     ladder = _ladder(objective, "rk4")
+    probes = [probe for probe in probes if _resolved(ladder[0], probe)]
     found = [
-        _coarsest(ladder, probe, lambda size: 0.003 * np.maximum(size, context.scale)) for probe in probes
+        _coarsest(ladder, probe, lambda size: SEARCH_SHARE * np.maximum(size, context.scale))
+        for probe in probes
     ]
     levels = sorted(rung.predictor.level for rung in found if rung)
-    if asked == "auto" and not context.data.grid and len(levels) < 0.75 * len(probes):
-        # What RK4 could not solve is either stiff, or really blows up. Only the first calls for a change.
-        stiff = replace(objective, predictor=objective.predictor._replace(method="stiff", level=1))
-        rescued = sum(stiff.error(probe) < 1e8 for probe, rung in zip(probes, found, strict=True) if not rung)
-        if rescued > 0.25 * (rescued + len(levels)):
-            return stiff.predictor
-    return objective.predictor._replace(level=levels[3 * len(levels) // 4] if levels else 2)
+    if _may_choose(context) and len(levels) < COVERED * len(probes):
+        stiff = sum(_is_stiff(objective, probe) for probe, rung in zip(probes, found, strict=True) if not rung)
+        if len(levels) < COVERED * (len(levels) + stiff):
+            return objective.predictor._replace(method="stiff", level=SEARCH_TOLERANCE)
+    return objective.predictor._replace(level=levels[int(COVERED * len(levels))] if levels else SEARCH_HALVINGS)
 
 
 def checked(
@@ -85,21 +118,26 @@ def checked(
         return fitted, True
 
     def allowed(size: np.ndarray) -> np.ndarray:
-        return share * np.maximum(size, 1e-3 * context.scale)
+        return share * np.maximum(size, LEAST_RESIDUAL * context.scale)
 
     methods: list[Method] = [objective.predictor.method]
-    if context.spec.fit.solver == "auto" and not context.data.grid:
+    if _may_choose(context):
         methods = ["rk4", "stiff"] if objective.predictor.method == "stiff" else ["rk4", "adaptive", "stiff"]
-    for attempt in range(4):
+    for changes in range(CHANGES + 1):
+        if not _resolved(objective, solution):
+            break
         ladders = [_ladder(objective, method) for method in methods]
-        if attempt or not coarsen:
+        if changes or not coarsen:
             ladders = ladders[methods.index(objective.predictor.method) :]
             ladders[0] = ladders[0][objective.predictor.level :]
+        if changes >= PATIENCE and ladders[1:]:
+            # A fit that outruns each finer solver presses against its limit of stability. RODAS has none.
+            ladders = [ladders[0][:2], ladders[-1]]
         enough = next((rung for ladder in ladders if (rung := _coarsest(ladder, solution, allowed))), None)
-        if enough is None:
-            break
-        if enough.predictor == objective.predictor:
+        if enough and enough.predictor == objective.predictor:
             return Fitted(objective, solution), True
+        if enough is None or changes == CHANGES:
+            break
         objective, solution = enough, again(enough, solution)
     return Fitted(objective, solution), False
 
@@ -109,4 +147,4 @@ def cheapest(objective: Objective, solution: Solution, share: float) -> Objectiv
     if not objective.context.dynamic:
         return objective
     ladder = _ladder(objective, objective.predictor.method)[: objective.predictor.level + 1]
-    return _coarsest(ladder, solution, lambda size: share * size + 1e-300) or objective
+    return _coarsest(ladder, solution, lambda size: share * size) or objective

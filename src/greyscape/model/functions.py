@@ -11,6 +11,9 @@ from jaxtyping import Array
 
 from greyscape.study.expressions import functions
 
+MOST_FACTORS = 16
+"""A whole power up to this is multiplied out, which is faster than the general power."""
+
 
 def _guarded(function: Callable[..., Array], *slopes: Callable[..., Array]) -> Callable[..., Array]:
     """`function` with an infinite or undefined slope taken as 0.
@@ -34,7 +37,7 @@ _real_power = _guarded(jnp.power, lambda _, x, p: p * jnp.power(x, p - 1), lambd
 
 
 def _power(base: Any, exponent: Any) -> Array:
-    if isinstance(exponent, float) and exponent.is_integer() and 0 <= exponent <= 16:
+    if isinstance(exponent, float) and exponent.is_integer() and 0 <= exponent <= MOST_FACTORS:
         return jnp.asarray(base) ** int(exponent)
     return _real_power(base, exponent)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,15 +15,31 @@ from jaxtyping import Array
 Method = Literal["rk4", "adaptive", "stiff"]
 States = list[Array]
 """One array for each state. Stacked, they would be transposed at every step of a Jacobian."""
-Rates = Callable[[Array, States, tuple[Array, Array]], States]
-"""dy/dt from the time since the last row, the states, and the start and size of the current step."""
+Interval = tuple[Array, Array]
+"""The start and the size of a step."""
+Rates = Callable[[Array, States, Interval], States]
+"""dy/dt from the time since the last row, the states, and the current step."""
+Stepper = Callable[[Rates, Array, States, Array], tuple[States, States]]
+"""From the rates, a time, the states then and a step's size: the states after the step, and their errors."""
+Step = Callable[[Array, States, Array], tuple[States, States]]
+"""A stepper that has its rates."""
 
 MAX_STEPS = 2000
 """Of an adaptive solve between two rows. Past it the states become NaN, and the trial is rejected."""
+SAFETY, MOST_SHRINKING, MOST_GROWTH = 0.85, 0.1, 6.0
+"""Factors on an adaptive step's size, in the ranges that Hairer and Wanner advise."""
+SMALLEST_SHARE = 1e-6
+"""Of the largest state, that any other is taken to be at least. One that is still 0 has no size of its own."""
+TINY = 1e-300
+"""Keeps a ratio finite where every state is 0."""
+ERROR_ORDER = {"adaptive": 5, "stiff": 4}
+"""The power of a step's size to which its estimated error is proportional."""
 
+# Each stage's time, and its weight.
 _RK4 = np.array([[0, 1 / 6], [1 / 2, 1 / 3], [1 / 2, 1 / 3], [1, 1 / 6]])
 
 # RODAS of Hairer and Wanner, order 4(3): the stages' weights in the argument, and in the right-hand side.
+_RODAS_GAMMA = 0.25
 _RODAS_LAST = [1.221224509226641, 6.019134481288629, 12.53708332932087, -0.687886036105895]
 _RODAS_A = [
     [],
@@ -43,13 +60,20 @@ _RODAS_C = [
 _RODAS = np.array([[np.pad(row, (0, 6 - len(row))) for row in table] for table in (_RODAS_A, _RODAS_C)])
 
 
-def rk4_step(rates: Rates, t: Array, y: States, h: Array, *, unroll: bool) -> States:
-    def stage(carry: tuple[States, States], row: Array) -> tuple[tuple[States, States], None]:
-        slope = rates(t + row[0] * h, _add(y, row[0] * h, carry[0]), (t, h))
-        return (slope, _add(carry[1], row[1] * h, slope)), None
+class _Stages(NamedTuple):
+    slope: States
+    total: States
+
+
+def rk4_step(rates: Rates, t: Array, y: States, h: Array, *, unroll: bool) -> tuple[States, States]:
+    """It has no estimate of its error, and gives 0."""
+
+    def stage(before: _Stages, row: Array) -> tuple[_Stages, None]:
+        slope = rates(t + row[0] * h, _add(y, row[0] * h, before.slope), (t, h))
+        return _Stages(slope, _add(before.total, row[1] * h, slope)), None
 
     zero = [jnp.zeros_like(state) for state in y]
-    return lax.scan(stage, (zero, y), jnp.asarray(_RK4, h.dtype), unroll=unroll)[0][1]
+    return lax.scan(stage, _Stages(zero, y), jnp.asarray(_RK4, h.dtype), unroll=unroll)[0].total, zero
 
 
 def _add(y: States, factor: Array, change: States) -> States:
@@ -67,7 +91,7 @@ def rodas_step(rates: Rates, t: Array, y: Array, h: Array) -> tuple[Array, Array
         return h * jnp.append(_stacked(rates)(v[-1], v[:-1].reshape(y.shape), (t, h)), 1.0)
 
     start = jnp.append(y, t)
-    inverse = jnp.linalg.inv(4 * jnp.eye(len(start), dtype=y.dtype) - jax.jacfwd(slope)(start))
+    inverse = jnp.linalg.inv(jnp.eye(len(start), dtype=y.dtype) / _RODAS_GAMMA - jax.jacfwd(slope)(start))
     table = jnp.asarray(_RODAS, y.dtype)
 
     def stage(index: Array, stages: Array) -> Array:
@@ -87,46 +111,76 @@ def tsit5_step(rates: Rates, t: Array, y: Array, h: Array) -> tuple[Array, Array
     return solver.step(term, t, t + h, y, (t, h), state, made_jump=False)[:2]
 
 
-def fixed_steps(method: Method, rates: Rates, y: States, span: Array, count: Any, *, unroll: bool) -> States:
+def stepper(method: Method, *, unroll: bool = False) -> Stepper:
+    """`unroll` writes out RK4's stages, which runs faster and compiles slower."""
+    if method == "rk4":
+        return functools.partial(rk4_step, unroll=unroll)
+
+    def step(rates: Rates, t: Array, y: States, h: Array) -> tuple[States, States]:
+        new, error = (rodas_step if method == "stiff" else tsit5_step)(rates, t, jnp.stack(y), h)
+        return list(new), list(error)
+
+    return step
+
+
+def fixed_steps(step: Step, y: States, start: Any, span: Array, count: Any) -> States:
     """`count` equal steps. A Python integer makes the result differentiable in reverse too."""
     h = span / count
 
-    def step(index: Array, y: States) -> States:
-        t = jnp.asarray(index, h.dtype) * h
-        if method == "stiff":
-            return list(rodas_step(rates, t, jnp.stack(y), h)[0])
-        return rk4_step(rates, t, y, h, unroll=unroll)
+    def advance(index: Array, y: States) -> States:
+        return step(start + jnp.asarray(index, h.dtype) * h, y, h)[0]
 
-    return lax.fori_loop(0 if isinstance(count, int) else jnp.int32(0), count, step, y)
+    return lax.fori_loop(0 if isinstance(count, int) else jnp.int32(0), count, advance, y)
+
+
+class Control(NamedTuple):
+    """What an adaptive method remembers from one step to the next."""
+
+    wanted: Array
+    """The next step's size."""
+    peak: Array
+    """Each state's largest size so far."""
+
+
+class _Progress(NamedTuple):
+    t: Array
+    y: Array
+    control: Control
+    attempts: Any
 
 
 def adaptive_steps(
-    method: Method, rates: Rates, y: Array, span: Array, memory: tuple[Array, Array], tolerance: Array
-) -> tuple[Array, tuple[Array, Array]]:
+    step: Step, order: int, y: States, start: Any, span: Array, control: Control, tolerance: Array
+) -> tuple[States, Control]:
     """Steps whose error is within `tolerance` of each state's peak so far, which makes it free of units.
 
-    `memory` holds the next step's size and those peaks. The choice of steps is not differentiated.
+    The choice of steps is not differentiated.
     """
-    step, order = (rodas_step, 4) if method == "stiff" else (tsit5_step, 5)
 
-    def unfinished(carry: Any) -> Array:
-        t, y, _, _, count = carry
-        return (t < span) & (count < MAX_STEPS) & jnp.isfinite(y).all()
+    def unfinished(now: _Progress) -> Array:
+        return (now.t < span) & (now.attempts < MAX_STEPS) & jnp.isfinite(now.y).all()
 
-    def attempt(carry: Any) -> Any:
-        t, y, wanted, peak, count = carry
-        last = wanted >= span - t
-        h = jnp.where(last, span - t, wanted)
-        new, error = step(rates, t, y, h)
+    def attempt(now: _Progress) -> _Progress:
+        wanted, peak = now.control
+        last = wanted >= span - now.t
+        h = jnp.where(last, span - now.t, wanted)
+        new, error = map(jnp.stack, step(start + now.t, list(now.y), h))
         size = jnp.maximum(peak, jnp.abs(lax.stop_gradient(new)))
-        scale = tolerance * (size + 1e-6 * size.max()) + 1e-300
+        scale = tolerance * (size + SMALLEST_SHARE * size.max()) + TINY
         ratio = jnp.sqrt(jnp.mean((lax.stop_gradient(error) / scale) ** 2))
         good = ratio <= 1
-        factor = jnp.where(jnp.isfinite(ratio), jnp.clip(0.85 * ratio ** (-1 / order), 0.1, 6.0), 0.1)
-        wanted = jnp.where(good & last, jnp.maximum(wanted, h * factor), h * factor)
-        t = jnp.where(good, jnp.where(last, span, t + h), t)
-        return t, jnp.where(good, new, y), wanted, jnp.where(good, size, peak), count + 1
+        factor = jnp.clip(SAFETY * ratio ** (-1 / order), MOST_SHRINKING, MOST_GROWTH)
+        resized = lax.stop_gradient(h) * jnp.where(jnp.isfinite(ratio), factor, MOST_SHRINKING)
+        return _Progress(
+            t=jnp.where(good, jnp.where(last, span, now.t + h), now.t),
+            y=jnp.where(good, new, now.y),
+            control=Control(
+                jnp.where(good & last, jnp.maximum(wanted, resized), resized), jnp.where(good, size, peak)
+            ),
+            attempts=now.attempts + 1,
+        )
 
-    peak = jnp.maximum(memory[1], jnp.abs(lax.stop_gradient(y)))
-    t, y, wanted, peak, _ = lax.while_loop(unfinished, attempt, (0 * span, y, memory[0], peak, 0))
-    return jnp.where(t < span, jnp.nan, y), (wanted, peak)
+    first = jnp.stack(y)
+    control = control._replace(peak=jnp.maximum(control.peak, jnp.abs(lax.stop_gradient(first))))
+    end = lax.while_loop(unfinished, attempt, _Progress(0 * span, first, control, 0))
+    return list(jnp.where(end.t < span, jnp.nan, end.y)), end.control

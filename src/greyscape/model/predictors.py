@@ -13,13 +13,18 @@ from greyscape.model.corrections import Correction
 from greyscape.model.equations import Setting
 from greyscape.model.integration import Method
 from greyscape.model.runtime import compiled
-from greyscape.model.simulation import Tape, Trajectory, simulate_lane
+from greyscape.model.simulation import Tape, Trajectory, named_values, simulate_lane
 from greyscape.model.structure import Model
+from greyscape.model.switches import switches_in, values_of
+from greyscape.study.expressions import Expr
 
 COARSEST_TOLERANCE = 1e-4
 """Of an adaptive method at level 0. Each level divides it by ten."""
 MOST_STEPS = 1000
 """Of RK4 across one gap between rows, at level 0."""
+RK4_STAGES = 4
+ROUNDING_UP = 1e-6
+"""Rounds a gap of exactly one and a half steps up, whatever the times' rounding errors."""
 ADAPTIVE_EVALUATIONS = 200
 """About how often an adaptive method evaluates the rates between two rows."""
 
@@ -53,13 +58,13 @@ class Simulation(NamedTuple):
     @property
     def evaluations(self) -> int:
         """Of the rates, between two rows."""
-        return 4 * 2**self.level if self.method == "rk4" else ADAPTIVE_EVALUATIONS
+        return RK4_STAGES * 2**self.level if self.method == "rk4" else ADAPTIVE_EVALUATIONS
 
     def accuracy(self, spans: Float[np.ndarray, "lanes slots"]) -> np.ndarray:
         if self.method != "rk4":
             return np.full(spans.shape[1], COARSEST_TOLERANCE / 10**self.level)
         longest = spans.max(axis=0) / self.step
-        return (np.clip(np.round(longest + 1e-6), longest > 0, MOST_STEPS) * 2**self.level).astype(np.int32)
+        return (np.clip(np.round(longest + ROUNDING_UP), longest > 0, MOST_STEPS) * 2**self.level).astype(np.int32)
 
     def predict(self, model: Model, lanes: Lanes, guess: Guess) -> Trajectory:
         return _simulate(model, self.method, lanes, guess)
@@ -69,8 +74,26 @@ class Simulation(NamedTuple):
         return _differentiate(model, self.method, lanes, guess)
 
 
+def _steps_for_waves(model: Model, phases: tuple[Expr, ...], lanes: Lanes, guess: Guess) -> Array:
+    """RK4's steps to each slot, times the whole half-periods in its gap of the fastest wave in time.
+
+    Steps that span whole periods would see a constant, and so would steps half as long.
+    """
+
+    def at(scaled: Array, t: Array, inputs: Array) -> Array:
+        return jnp.stack(values_of(model, phases, named_values(model, lanes.setting, scaled, t, inputs)))
+
+    tape = lanes.tape
+    angles = jax.vmap(jax.vmap(at))(jax.lax.stop_gradient(guess.parameters), tape.t, tape.inputs)
+    turned = jnp.abs(jnp.diff(angles, axis=1, prepend=angles[:, :1])).max(axis=2)
+    halves = jnp.where((tape.span > 0) & jnp.isfinite(turned), turned / jnp.pi, 0.0).max(axis=0)
+    return lanes.accuracy * jnp.clip(halves, 1, MOST_STEPS).astype(jnp.int32)
+
+
 def _over_lanes(model: Model, method: Method, lanes: Lanes, guess: Guess, *, frozen: bool) -> Trajectory:
     """`vmap`, but a single lane runs unbatched, where an adaptive loop needs no masks."""
+    if method == "rk4" and (phases := switches_in(model).phases):
+        lanes = lanes._replace(accuracy=_steps_for_waves(model, phases, lanes, guess))
 
     def lane(*own: Any) -> Trajectory:
         return simulate_lane(

@@ -6,6 +6,7 @@ are reset where one begins. So series of any lengths, and any cuts of them, run 
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -14,12 +15,18 @@ from jax import lax
 from jaxtyping import Array
 
 from greyscape.model import integration
+from greyscape.model.breakpoints import Gap, Piece
 from greyscape.model.corrections import Correction
+from greyscape.model.crossings import Surfaces, crossing
 from greyscape.model.equations import Point, Setting, equations_at, known_values
 from greyscape.model.functions import FUNCTIONS
-from greyscape.model.integration import Method, States
+from greyscape.model.integration import Control, Interval, Method, States
 from greyscape.model.structure import Model
+from greyscape.model.switches import switches_in, values_of
 from greyscape.study.expressions import evaluate
+
+SHORTEST_WINDOW = 1e-30
+"""Keeps the share of a window that has passed finite where the window has no length."""
 
 
 class Tape(NamedTuple):
@@ -42,6 +49,24 @@ class Tape(NamedTuple):
 class Trajectory(NamedTuple):
     points: Point
     predicted: Array
+    unresolved: Any = None
+    """Whether a slot comes after more switches in time than the solver could follow. None without any."""
+
+
+class _Carried(NamedTuple):
+    """From one slot to the next."""
+
+    y: States
+    control: Control
+    unresolved: Any
+
+
+class _Slot(NamedTuple):
+    before: Tape
+    here: Tape
+    scaled: Array
+    start: States | None
+    accuracy: Any
 
 
 def _starts(
@@ -62,6 +87,11 @@ def _starts(
     ).astype(given.dtype)
 
 
+def named_values(model: Model, setting: Setting, scaled: Array, t: Array, inputs: Any) -> dict[str, Any]:
+    """The value of each name that is neither a state nor defined."""
+    return known_values(model, setting, scaled) | {"t": t} | dict(zip(model.equations.inputs, inputs, strict=True))
+
+
 def simulate_lane(
     model: Model,
     method: Method,
@@ -78,7 +108,8 @@ def simulate_lane(
     """Simulate one lane from `scaled` (slots, parameters) and `given` (slots, states), the starts.
 
     `accuracy` is the number of steps to each slot, or an adaptive method's tolerance. A Python integer is
-    that many steps of any method. On a grid a lane is one segment, and `given` has one slot.
+    that many steps of any method, which can be differentiated in reverse and do not stop at a switch in a
+    state. On a grid a lane is one segment, and `given` has one slot.
     """
     eq, slots = model.equations, len(lane.t)
     count = len(eq.states)
@@ -87,56 +118,92 @@ def simulate_lane(
         code = correction.coding.encoder(lane.window)
 
     def point(states: Any, t: Array, inputs: Array, clock: Array, step: tuple[Any, Any]) -> Point:
-        passed = (t - lane.t[0]) / jnp.maximum(lane.span.sum(), 1e-30)
+        passed = (t - lane.t[0]) / jnp.maximum(lane.span.sum(), SHORTEST_WINDOW)
         return Point(t, states, inputs, jnp.stack([clock[0], clock[1], *step]), jnp.append(passed, code))
 
     used = slice(len(given))
     starts = jax.vmap(lambda *args: _starts(model, setting, *args))(
         scaled[used], given, lane.by_formula[used], jax.tree.map(lambda column: column[used], lane.extras)
     )
+    switches, reverse = switches_in(model), isinstance(accuracy, int)
+    crosses = bool(switches.in_states) and not reverse
+    stepper = integration.stepper(
+        "rk4" if reverse and method == "adaptive" else method, unroll=not (model.active or eq.grid or crosses)
+    )
     linear = jnp.array(eq.linear, bool).reshape(-1, *[1] * (given.ndim - 2))
 
-    def advance(carry: Any, slot: Any) -> tuple[Any, States]:
-        (y, memory), (before, here, theta, start, steps) = carry, slot
+    def advance(carried: _Carried, slot: _Slot) -> tuple[_Carried, Any]:
+        before, here = slot.before, slot.here
 
-        def rates(since: Array, y: States, step: tuple[Array, Array]) -> States:
-            inputs = before.inputs
-            if any(eq.linear):
-                inputs += linear * (here.inputs - inputs) * since / jnp.where(here.span > 0, here.span, 1.0)
-            middle = before.clock[0] + step[0] + step[1] / 2
-            at = point(y, before.t + since, inputs, before.clock.at[0].add(since), (middle, step[1]))
-            return equations_at(model, setting, correction, theta, at, frozen=frozen).each[:count]
+        def inputs_at(since: Array) -> Array:
+            if not any(eq.linear):
+                return before.inputs
+            length = jnp.where(here.span > 0, here.span, 1.0)
+            return before.inputs + linear * (here.inputs - before.inputs) * since / length
 
-        y = list(map(jnp.add, y, before.jumps))
-        if isinstance(accuracy, int) or method == "rk4":
-            steps = accuracy if isinstance(accuracy, int) else steps
-            y = integration.fixed_steps(
-                method, rates, y, here.span, steps, unroll=not (model.active or eq.grid)
+        def names(since: Array) -> dict[str, Any]:
+            return named_values(model, setting, slot.scaled, before.t + since, inputs_at(since))
+
+        def integrate(piece: Piece | None, now: _Carried) -> _Carried:
+            """Over one piece of the gap, or all of it."""
+
+            def rates(since: Array, y: States, step: Interval, sides: Array | None = None) -> States:
+                since = piece.inside(since) if piece else since
+                middle = before.clock[0] + step[0] + step[1] / 2
+                clock = before.clock.at[0].add(since)
+                at = point(y, before.t + since, inputs_at(since), clock, (middle, step[1]))
+                own, numbers = model, setting
+                if sides is not None:
+                    own, numbers = switches.locked, setting._replace(constants=[*setting.constants, *sides])
+                return equations_at(own, numbers, correction, slot.scaled, at, frozen=frozen).each[:count]
+
+            def distances(since: Array, y: States) -> Array:
+                known = names(piece.inside(since) if piece else since) | dict(zip(eq.states, y, strict=True))
+                return jnp.stack(values_of(model, switches.in_states, known))
+
+            step = crossing(stepper, Surfaces(distances, rates)) if crosses else functools.partial(stepper, rates)
+            start, span = (piece.start, piece.stop - piece.start) if piece else (0.0, here.span)
+            if reverse or method == "rk4":
+                steps = accuracy if reverse else slot.accuracy
+                return now._replace(y=integration.fixed_steps(step, now.y, start, span, steps))
+            y, control = integration.adaptive_steps(
+                step, integration.ERROR_ORDER[method], now.y, start, span, now.control, slot.accuracy
             )
+            return now._replace(y=y, control=control)
+
+        now = carried._replace(y=list(map(jnp.add, carried.y, before.jumps)))
+        if switches.in_time:
+            gap = Gap(model, switches.in_time, names, here.span)
+            now, unresolved = gap.across(integrate, now, hopeless=now.unresolved, reverse=reverse)
+            now = now._replace(unresolved=unresolved & ~here.begins)
         else:
-            stacked, memory = integration.adaptive_steps(
-                method, rates, jnp.stack(y), here.span, memory, steps
-            )
-            y = list(stacked)
-            memory = jax.tree.map(lambda new, old: jnp.where(here.begins, new, old), fresh, memory)
+            now = integrate(None, now)
+        y, control = now.y, now.control
+        if not reverse and method != "rk4":
+            control = jax.tree.map(lambda new, old: jnp.where(here.begins, new, old), fresh, control)
         if limits is not None:
             y = list(map(jnp.clip, y, *limits))
-        y = (
-            y
-            if start is None
-            else [jnp.where(here.begins, new, old) for new, old in zip(start, y, strict=True)]
-        )
-        return (y, memory), y
+        if slot.start is not None:
+            y = [jnp.where(here.begins, new, old) for new, old in zip(slot.start, y, strict=True)]
+        return _Carried(y, control, now.unresolved), (y, now.unresolved)
 
     states = list(jnp.moveaxis(starts, 1, 0))
+    unresolved = jnp.zeros(1, bool) if switches.in_time else None
     if count and slots > 1:
-        fresh = (lane.span.max(), jnp.zeros_like(starts[0]))
+        fresh = Control(lane.span.max(), jnp.zeros_like(starts[0]))
         tape = lane._replace(extras=None, window=None, by_formula=None)
-        before, here = jax.tree.map(lambda a: a[:-1], tape), jax.tree.map(lambda a: a[1:], tape)
-        steps = None if isinstance(accuracy, int) else accuracy[1:]
-        later = (before, here, scaled[1:], [own[1:] for own in states] if len(starts) > 1 else None, steps)
-        path = lax.scan(advance, ([own[0] for own in states], fresh), later)[1]
-        states = [jnp.concatenate([own[:1], rest]) for own, rest in zip(states, path, strict=True)]
+        later = _Slot(
+            before=jax.tree.map(lambda a: a[:-1], tape),
+            here=jax.tree.map(lambda a: a[1:], tape),
+            scaled=scaled[1:],
+            start=[own[1:] for own in states] if len(starts) > 1 else None,
+            accuracy=None if reverse else accuracy[1:],
+        )
+        y, flag = jax.tree.map(lambda own: own[0], (states, unresolved))
+        path = lax.scan(advance, _Carried(y, fresh, flag), later)[1]
+        states, unresolved = jax.tree.map(
+            lambda own, rest: jnp.concatenate([own[:1], rest]), (states, unresolved), path
+        )
 
     def observe(states: States, t: Array, inputs: Array, clock: Array, theta: Array) -> tuple[Point, Any]:
         at = point(states, t, inputs, clock, (clock[0], 0 * t))
@@ -144,4 +211,4 @@ def simulate_lane(
 
     points, predicted = jax.vmap(observe)(states, lane.t, lane.inputs, lane.clock, scaled)
     points = points._replace(states=jnp.stack(states, 1) if count else jnp.zeros((slots, *starts.shape[1:])))
-    return Trajectory(points, jnp.stack(predicted, 1))
+    return Trajectory(points, jnp.stack(predicted, 1), unresolved)
