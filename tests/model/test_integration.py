@@ -1,12 +1,14 @@
 """The solvers against closed forms and SciPy."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
-from greyscape.model.integration import adaptive_steps, fixed_steps
+from greyscape.model.integration import ERROR_ORDER, Control, adaptive_steps, fixed_steps, stepper
 
 pytestmark = pytest.mark.quick
 
@@ -19,20 +21,17 @@ def float64():
 
 def adaptive(method, rates, start, span, tolerance):
     start, span = jnp.array(start), jnp.array(span)
-    return np.asarray(adaptive_steps(method, rates, start, span, (span, 0 * start), tolerance)[0])
+    step, control = partial(stepper(method), rates), Control(span, 0 * start)
+    return np.asarray(
+        adaptive_steps(step, ERROR_ORDER[method], list(start), 0.0, span, control, tolerance)[0]
+    )
 
 
 @pytest.mark.parametrize("method", ["rk4", "stiff"])
 def test_fixed_steps_are_of_fourth_order(method):
     def error(steps):  # y' = -2ty² has the solution 1/(1 + t²)
-        (y,) = fixed_steps(
-            method,
-            lambda t, y, _: [-2 * t * y[0] ** 2],
-            [jnp.array(1.0)],
-            jnp.array(2.0),
-            steps,
-            unroll=False,
-        )
+        step = partial(stepper(method), lambda t, y, _: [-2 * t * y[0] ** 2])
+        (y,) = fixed_steps(step, [jnp.array(1.0)], 0.0, jnp.array(2.0), steps)
         return abs(float(y) - 0.2)
 
     assert np.log2(error(64) / error(128)) == pytest.approx(4, abs=0.3)

@@ -23,8 +23,8 @@ SECANT_STEPS = 4
 """Towards one crossing. Three make its error smaller than that of a fourth-order step."""
 CLOSE = 1e-7
 """Of a step. A crossing that moves by less is found, and a secant so short would be mostly rounding."""
-SWEEPS = 12
-"""Of Gauss–Seidel, for the mixtures on several surfaces at once. Two coupled bodies get three digits or more."""
+SWEEPS = 24
+"""Of Gauss–Seidel, for the mixtures on several surfaces at once. Two equal bodies get seven digits."""
 
 
 class Surfaces(NamedTuple):
@@ -118,7 +118,7 @@ def crossing(stepper: Stepper, surfaces: Surfaces) -> Step:
             run = now.length - previous.length
             rise = jnp.where(target, after - previous.distances, 0.0).sum()
             apart = (jnp.abs(run) > CLOSE * h) & (rise != 0)
-            slope = lax.stop_gradient(jnp.where(apart, rise / run, jnp.where(exploring, jnp.inf, now.slope)))
+            slope = jnp.where(apart, rise / run, jnp.where(exploring, jnp.inf, now.slope))
             change = -jnp.where(target, after, 0.0).sum() / slope
             rest = h - now.done
 
@@ -131,7 +131,9 @@ def crossing(stepper: Stepper, surfaces: Surfaces) -> Step:
             return _Passage(
                 done=now.done + jnp.where(taken, now.length, 0.0),
                 y=_either(taken, end, now.y),
-                error=_either(taken, [a + jnp.abs(b) for a, b in zip(now.error, error, strict=True)], now.error),
+                error=_either(
+                    taken, [a + jnp.abs(b) for a, b in zip(now.error, error, strict=True)], now.error
+                ),
                 sides=jnp.where(lands & target, beyond, now.sides),
                 reached=now.reached | (lands & target),
                 length=jnp.where(lands, rest - now.length, wanted),

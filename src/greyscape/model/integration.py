@@ -29,7 +29,7 @@ MAX_STEPS = 2000
 SAFETY, MOST_SHRINKING, MOST_GROWTH = 0.85, 0.1, 6.0
 """Factors on an adaptive step's size, in the ranges that Hairer and Wanner advise."""
 SMALLEST_SHARE = 1e-6
-"""Of the largest state, that any other is taken to be at least. One that is still 0 has no size of its own."""
+"""Of the largest state, that any other is taken to be at least. One that is still 0 has no size."""
 TINY = 1e-300
 """Keeps a ratio finite where every state is 0."""
 ERROR_ORDER = {"adaptive": 5, "stiff": 4}

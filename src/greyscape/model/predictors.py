@@ -64,7 +64,9 @@ class Simulation(NamedTuple):
         if self.method != "rk4":
             return np.full(spans.shape[1], COARSEST_TOLERANCE / 10**self.level)
         longest = spans.max(axis=0) / self.step
-        return (np.clip(np.round(longest + ROUNDING_UP), longest > 0, MOST_STEPS) * 2**self.level).astype(np.int32)
+        return (np.clip(np.round(longest + ROUNDING_UP), longest > 0, MOST_STEPS) * 2**self.level).astype(
+            np.int32
+        )
 
     def predict(self, model: Model, lanes: Lanes, guess: Guess) -> Trajectory:
         return _simulate(model, self.method, lanes, guess)
@@ -84,7 +86,7 @@ def _steps_for_waves(model: Model, phases: tuple[Expr, ...], lanes: Lanes, guess
         return jnp.stack(values_of(model, phases, named_values(model, lanes.setting, scaled, t, inputs)))
 
     tape = lanes.tape
-    angles = jax.vmap(jax.vmap(at))(jax.lax.stop_gradient(guess.parameters), tape.t, tape.inputs)
+    angles = jax.vmap(jax.vmap(at))(jax.lax.stop_gradient(jnp.asarray(guess.parameters)), tape.t, tape.inputs)
     turned = jnp.abs(jnp.diff(angles, axis=1, prepend=angles[:, :1])).max(axis=2)
     halves = jnp.where((tape.span > 0) & jnp.isfinite(turned), turned / jnp.pi, 0.0).max(axis=0)
     return lanes.accuracy * jnp.clip(halves, 1, MOST_STEPS).astype(jnp.int32)

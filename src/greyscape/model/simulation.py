@@ -89,7 +89,11 @@ def _starts(
 
 def named_values(model: Model, setting: Setting, scaled: Array, t: Array, inputs: Any) -> dict[str, Any]:
     """The value of each name that is neither a state nor defined."""
-    return known_values(model, setting, scaled) | {"t": t} | dict(zip(model.equations.inputs, inputs, strict=True))
+    return (
+        known_values(model, setting, scaled)
+        | {"t": t}
+        | dict(zip(model.equations.inputs, inputs, strict=True))
+    )
 
 
 def simulate_lane(
@@ -161,7 +165,11 @@ def simulate_lane(
                 known = names(piece.inside(since) if piece else since) | dict(zip(eq.states, y, strict=True))
                 return jnp.stack(values_of(model, switches.in_states, known))
 
-            step = crossing(stepper, Surfaces(distances, rates)) if crosses else functools.partial(stepper, rates)
+            step = (
+                crossing(stepper, Surfaces(distances, rates))
+                if crosses
+                else functools.partial(stepper, rates)
+            )
             start, span = (piece.start, piece.stop - piece.start) if piece else (0.0, here.span)
             if reverse or method == "rk4":
                 steps = accuracy if reverse else slot.accuracy

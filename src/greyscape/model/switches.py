@@ -22,16 +22,16 @@ from greyscape.study.expressions import Expr, name, number
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 JUMPS = (*COMPARISONS, "sign", "floor", "ceil", "mod")
+CROSSED = ("<", "<=", ">", ">=", "sign")
+"""The jumps that have two sides, and so are followed in a state too."""
 KINKS = ("abs", "min", "max", "hypot", "atan2")
 WAVES = ("sin", "cos", "tan")
 FLANKS = (-18.0, -6.0, 0.0, 6.0, 18.0)
-"""Where a sigmoid's argument is cut. It turns between ±6, and is flat to eight digits beyond ±18."""
+"""Where a sigmoid's argument or an exponent is cut. A sigmoid turns between ±6, and is flat beyond ±18."""
 LEVELS = {
     **dict.fromkeys(("sigmoid", "softplus", "atan", "cosh"), FLANKS),
     "tanh": tuple(level / 2 for level in FLANKS),
 }
-TAIL = FLANKS[:2]
-"""The same for the exponent of a bell curve."""
 GENTLE_POWERS = tuple(map(number, range(5)))
 """A higher power of a wave is a train of pulses."""
 REMEMBERED_MODELS = 256
@@ -61,6 +61,8 @@ class Switches:
     """The arguments of waves in time, if there is no switch in time to cut the steps at their crests."""
     locked: Model
     """The model with one more constant for each of `in_states`, which stands for its sign."""
+    unlocated: bool
+    """Whether the rates may also have a narrow feature that is not located, as in `mod(x, 1)` of a state."""
 
 
 class _Depends(enum.Flag):
@@ -134,7 +136,7 @@ def _switches_of(node: Expr, definitions: Mapping[str, Expr]) -> Iterator[Switch
     elif op in LEVELS:
         yield Switch(args[0], LEVELS[op])
     elif op in ("exp", "expm1"):
-        yield Switch(args[0], TAIL)
+        yield Switch(args[0], FLANKS)
     elif op in ("/", "^"):
         below = args[1] if op == "/" else args[0]
         yield Switch(below)
@@ -156,6 +158,17 @@ def _abrupt(node: Expr, depends: Callable[[Expr], _Depends]) -> bool:
         return _Depends.CURVE in depends(node.args[-1])
     steep = node.op == "^" and node.args[1] not in GENTLE_POWERS
     return steep and any(_Depends.CURVE in depends(arg) for arg in node.args)
+
+
+def _unlocated(node: Expr, depends: Callable[[Expr], _Depends]) -> bool:
+    """Whether this operation can be abrupt in a way that neither breakpoints nor crossings follow."""
+    whole = depends(node)
+    if node.op == "call":
+        return any(depends(arg) for arg in node.args)
+    if node.op in CROSSED:
+        return _Depends.OPAQUE in whole
+    bell = node.op == "exp" and any(below.op == "^" for below in node.walk())
+    return (bell or node.op in (*JUMPS, *LEVELS)) and bool(whole & ~_Depends.TIME & ~_Depends.CURVE)
 
 
 def _first_finite(value: Array, otherwise: Array) -> Array:
@@ -200,7 +213,11 @@ def _locked(model: Model, jumps: list[Expr]) -> tuple[tuple[Expr, ...], Model]:
 
 @functools.lru_cache(maxsize=REMEMBERED_MODELS)
 def switches_in(model: Model) -> Switches:
-    depends, nodes, definitions = _dependence(model), _nodes_of_rates(model), dict(model.equations.definitions)
+    depends, nodes, definitions = (
+        _dependence(model),
+        _nodes_of_rates(model),
+        dict(model.equations.definitions),
+    )
 
     def of_time(formula: Expr) -> bool:
         return bool(depends(formula)) and not depends(formula) & (_Depends.STATE | _Depends.OPAQUE)
@@ -213,11 +230,11 @@ def switches_in(model: Model) -> Switches:
     jumps = [
         node
         for node in nodes
-        if node.op in ("<", "<=", ">", ">=", "sign")
-        and depends(node) & (_Depends.STATE | _Depends.OPAQUE) == _Depends.STATE
+        if node.op in CROSSED and depends(node) & (_Depends.STATE | _Depends.OPAQUE) == _Depends.STATE
     ]
     in_states, locked = _locked(model, jumps) if jumps else ((), model)
-    return Switches(in_time, in_states, () if in_time else tuple(filter(of_time, waves)), locked)
+    phases = () if in_time else tuple(filter(of_time, waves))
+    return Switches(in_time, in_states, phases, locked, any(_unlocated(node, depends) for node in nodes))
 
 
 def values_of(
