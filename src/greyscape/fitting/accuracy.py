@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -32,6 +32,8 @@ UNSTABLE = 100
 """RK4 is unstable if its squared error is this many times the stiff solver's. Real growth it understates."""
 LEAST_RESIDUAL = 1e-3
 """Of the data's spread. Exact data are held to the accuracy of data with this much noise."""
+LATER_HALVINGS = 2
+"""All halvings together move a result at most this many times as far as the first, even at first order."""
 CHANGES, PATIENCE = 4, 2
 """Of the solver in one check, each with a refit that may call for another; and before it turns to RODAS."""
 
@@ -71,6 +73,23 @@ def _coarsest(ladder: list[Objective], solution: Solution, allowed: Allowed) -> 
     return next((coarse for coarse, fine in steps if _change(coarse, fine, solution, allowed) <= 1), None)
 
 
+def _confirmed(ladder: list[Objective], solution: Solution, allowed: Allowed) -> Objective | None:
+    """The coarsest rung that very short steps agree with too, if the rates may have a feature to miss.
+
+    Such steps cost too much with nets or on a grid. A hybrid starts from the theory's solver.
+    """
+    first = ladder[0]
+    if not switches_in(first.model).unlocated or first.model.active or first.context.data.grid:
+        return _coarsest(ladder, solution, allowed)
+    short, shorter = (_with(first, "rk4", level) for level in (MOST_HALVINGS, MOST_HALVINGS + 1))
+    limit = LATER_HALVINGS * (1 + _change(short, shorter, solution, allowed))
+    while rung := _coarsest(ladder, solution, allowed):
+        if _change(rung, shorter, solution, allowed) <= limit:
+            break
+        ladder = ladder[ladder.index(rung) + 1 :]
+    return rung
+
+
 def _resolved(objective: Objective, solution: Solution) -> bool:
     """Whether the solver stopped at every switch in time. If not, no agreement of two levels means much."""
     if not switches_in(objective.model).in_time:
@@ -99,10 +118,40 @@ def for_search(objective: Objective, probes: list[Solution]) -> Simulation:
     ]
     levels = sorted(rung.predictor.level for rung in found if rung)
     if _may_choose(context) and len(levels) < COVERED * len(probes):
-        stiff = sum(_is_stiff(objective, probe) for probe, rung in zip(probes, found, strict=True) if not rung)
+        stiff = sum(
+            _is_stiff(objective, probe) for probe, rung in zip(probes, found, strict=True) if not rung
+        )
         if len(levels) < COVERED * (len(levels) + stiff):
             return objective.predictor._replace(method="stiff", level=SEARCH_TOLERANCE)
-    return objective.predictor._replace(level=levels[int(COVERED * len(levels))] if levels else SEARCH_HALVINGS)
+    return objective.predictor._replace(
+        level=levels[int(COVERED * len(levels))] if levels else SEARCH_HALVINGS
+    )
+
+
+def _candidates(
+    objective: Objective, solution: Solution, *, coarsen: bool, patient: bool
+) -> Iterator[list[Objective]]:
+    """The ladders that a check climbs, in turn."""
+    method, level = objective.predictor.method, objective.predictor.level
+    own = _ladder(objective, method)[0 if coarsen else level :]
+    if not _may_choose(objective.context):
+        yield own
+        return
+    if method == "rk4":
+        # A fit that outruns each finer step is pressing against RK4's limit of stability. RODAS has none.
+        yield own if patient else own[:2]
+    elif coarsen:
+        yield _ladder(objective, "rk4")
+    if method == "stiff":
+        yield own
+        return
+    # Tsit5 gets through a mildly stiff system too, but slowly, and with errors too rough to fit by.
+    adaptive, stiff = (
+        own if method == "adaptive" else _ladder(objective, "adaptive"),
+        _ladder(objective, "stiff"),
+    )
+    stable = _with(objective, "rk4", MOST_HALVINGS).error(solution) < ABSURD
+    yield from (adaptive, stiff) if stable and (patient or method == "adaptive") else (stiff, adaptive)
 
 
 def checked(
@@ -120,20 +169,13 @@ def checked(
     def allowed(size: np.ndarray) -> np.ndarray:
         return share * np.maximum(size, LEAST_RESIDUAL * context.scale)
 
-    methods: list[Method] = [objective.predictor.method]
-    if _may_choose(context):
-        methods = ["rk4", "stiff"] if objective.predictor.method == "stiff" else ["rk4", "adaptive", "stiff"]
     for changes in range(CHANGES + 1):
         if not _resolved(objective, solution):
             break
-        ladders = [_ladder(objective, method) for method in methods]
-        if changes or not coarsen:
-            ladders = ladders[methods.index(objective.predictor.method) :]
-            ladders[0] = ladders[0][objective.predictor.level :]
-        if changes >= PATIENCE and ladders[1:]:
-            # A fit that outruns each finer solver presses against its limit of stability. RODAS has none.
-            ladders = [ladders[0][:2], ladders[-1]]
-        enough = next((rung for ladder in ladders if (rung := _coarsest(ladder, solution, allowed))), None)
+        ladders = _candidates(
+            objective, solution, coarsen=coarsen and not changes, patient=changes < PATIENCE
+        )
+        enough = next((rung for ladder in ladders if (rung := _confirmed(ladder, solution, allowed))), None)
         if enough and enough.predictor == objective.predictor:
             return Fitted(objective, solution), True
         if enough is None or changes == CHANGES:
@@ -147,4 +189,4 @@ def cheapest(objective: Objective, solution: Solution, share: float) -> Objectiv
     if not objective.context.dynamic:
         return objective
     ladder = _ladder(objective, objective.predictor.method)[: objective.predictor.level + 1]
-    return _coarsest(ladder, solution, lambda size: share * size) or objective
+    return _confirmed(ladder, solution, lambda size: share * size) or objective
