@@ -30,7 +30,7 @@ class Simulated:
             data=pd.DataFrame({"t": TIMES, "y": TIMES, "u": RAMP}),
             time="t",
             initial={"y": 0} | initial,
-            **({"linear": ["u"]} if "(u " in equations else {}),
+            **({"linear": ["u"]} if "(u " in equations else {"hold": ["u"]} if "(u," in equations else {}),
         )
         context = Context.of(study.spec, *admit(study)[:2])
         self.model, segments = theory_alone(context.system), context.segments(context.used)
@@ -87,6 +87,16 @@ def test_a_period_has_a_derivative(solver):
     left = (1 - np.exp(-width)) * np.exp(ended - TIMES[:, None]) * (ended < TIMES[:, None])
     assert run.values() == pytest.approx(left.sum(1), rel=1e-6)
     assert run.slopes() == pytest.approx(left @ count, rel=1e-5)
+
+
+@pytest.mark.parametrize("solver", SOLVERS[:2])
+@pytest.mark.parametrize("p", [0.6, 1.0])
+@pytest.mark.parametrize("feed", ["delay(u, p)", "(1 + p < t < 2 + p) + 4*(3 + p < t < 4 + p)"])
+def test_a_shift_has_a_derivative_between_rows_and_on_one(feed, p, solver):
+    run = Simulated(f"dy/dt = {feed} - y", p, solver)
+    since, steps = TIMES[:, None] - TIMES[1:] - p, np.diff(RAMP)
+    assert run.values() == pytest.approx((1 - np.exp(-np.maximum(since, 0))) @ steps, abs=1e-7)
+    assert run.slopes() == pytest.approx(-(np.exp(-since) * (since >= 0)) @ steps, abs=1e-6)
 
 
 def test_training_differentiates_a_switch_in_reverse():

@@ -92,7 +92,8 @@ def _confirmed(ladder: list[Objective], solution: Solution, allowed: Allowed) ->
 
 def _resolved(objective: Objective, solution: Solution) -> bool:
     """Whether the solver stopped at every switch in time. If not, no agreement of two levels means much."""
-    if not switches_in(objective.model).in_time:
+    switches = switches_in(objective.model)
+    if not (switches.in_time or switches.lags):
         return True
     return not objective.simulate(solution).unresolved.any()
 

@@ -18,7 +18,7 @@ from jaxtyping import Array
 
 from greyscape.model.functions import FUNCTIONS
 from greyscape.model.structure import Model
-from greyscape.model.switches import Switch, values_of
+from greyscape.model.switches import Switches, values_of
 
 MOST_PIECES = 1000
 """Of one gap. Past it the rest is taken in one piece, and the result is marked as unresolved."""
@@ -32,6 +32,8 @@ ROUNDINGS = 32
 """A switch is located to this many rounding errors of the time, so that rounding cannot move it outside."""
 COARSEST = 1e-3
 """But at least to this share of the gap, which matters in float32."""
+MARGIN = 2
+"""The rates are evaluated at least this many such resolutions from a switch."""
 
 Names = Callable[[Any], dict[str, Any]]
 """The value of each name but the states, from the time since the last row."""
@@ -44,10 +46,13 @@ class Piece(NamedTuple):
     stop: Array
     margin: Array
     """The switches at its ends lie within this of `start` and `stop`."""
+    latest: Array
+    """Past this the formulas may be undefined."""
 
     def inside(self, since: Array) -> Array:
         """The nearest time that is surely between those switches. It keeps the derivative of `since`."""
-        nearest = jnp.clip(since, self.start + self.margin, self.stop - self.margin)
+        nearest = jnp.maximum(jnp.minimum(since, self.stop - self.margin), self.start + self.margin)
+        nearest = jnp.minimum(nearest, self.latest)
         return since + lax.stop_gradient(nearest - since)
 
 
@@ -84,6 +89,7 @@ class _Search(NamedTuple):
 class _Progress(NamedTuple):
     reached: Array
     pieces: Array
+    finished: Array
     state: Any
 
 
@@ -91,9 +97,13 @@ class Gap(NamedTuple):
     """The time from one row to the next."""
 
     model: Model
-    switches: tuple[Switch, ...]
+    switches: Switches
     names: Names
     span: Array
+    clock: Array
+    """Its value at the gap's start."""
+    row_clocks: Any
+    """Its value at every row of the data, if an input is delayed."""
 
     def _may_switch(self, low: Array, high: Array) -> Array:
         """For each switch, whether it may happen between these two times."""
@@ -101,22 +111,23 @@ class Gap(NamedTuple):
         first, last = lax.stop_gradient((self.names(low), self.names(high)))
         moving = ("t", *itertools.compress(eq.inputs, eq.linear))
         known = first | {key: _Bounds(first[key], last[key]) for key in moving}
-        bounds = values_of(self.model, tuple(own.argument for own in self.switches), known, _ON_BOUNDS)
+        bounds = values_of(
+            self.model, tuple(own.argument for own in self.switches.in_time), known, _ON_BOUNDS
+        )
         # An argument that is undefined, as in the branch of a `where` that is not taken, has no switch.
         return jnp.stack(
             [
                 jnp.abs(switch.branch(own.high) - switch.branch(own.low)) > 0
-                for switch, own in zip(self.switches, bounds, strict=True)
+                for switch, own in zip(self.switches.in_time, bounds, strict=True)
             ]
         )
 
-    def _next_switch(self, start: Array, resolution: Array) -> Array:
-        """A time that is at most `resolution` before the first switch after `start`; or the gap's end."""
-        span = lax.stop_gradient(self.span)
-        shares = jnp.arange(PARTS + 1, dtype=span.dtype) / PARTS
+    def _next_switch(self, start: Array, end: Array, resolution: Array) -> Array:
+        """A time that is at most `resolution` before the first switch after `start`; or else `end`."""
+        shares = jnp.arange(PARTS + 1, dtype=end.dtype) / PARTS
 
         def narrow(search: _Search) -> _Search:
-            edges = jnp.minimum(search.clear + search.width * shares, span)
+            edges = jnp.minimum(search.clear + search.width * shares, end)
             suspect = jax.vmap(self._may_switch)(edges[:-1], edges[1:]).any(axis=1)
             return _Search(
                 clear=jnp.where(suspect, edges[:-1], edges[-1]).min(),
@@ -126,16 +137,16 @@ class Gap(NamedTuple):
             )
 
         return lax.while_loop(
-            lambda search: ~search.found & (search.clear < span) & (search.rounds < MOST_ROUNDS),
+            lambda search: ~search.found & (search.clear < end) & (search.rounds < MOST_ROUNDS),
             narrow,
-            _Search(start, span - start, jnp.array(False), jnp.int32(0)),
+            _Search(start, end - start, jnp.array(False), jnp.int32(0)),
         ).clear
 
     def _shift(self, time: Array, margin: Array) -> Array:
         """Zero, with the derivative of the time of the switch here: −∂g/∂θ over ∂g/∂t, for its argument g."""
 
         def arguments(since: Array) -> Array:
-            formulas = tuple(switch.argument for switch in self.switches)
+            formulas = tuple(switch.argument for switch in self.switches.in_time)
             return jnp.stack(values_of(self.model, formulas, self.names(since)))
 
         happens = self._may_switch(time, time + margin)
@@ -145,6 +156,18 @@ class Gap(NamedTuple):
         moves = happens.any() & jnp.isfinite(value) & (jnp.abs(slope) > 0)
         return jnp.where(moves, (lax.stop_gradient(value) - value) / jnp.where(moves, slope, 1.0), 0.0)
 
+    def _next_breakpoint(self, start: Array, end: Array, resolution: Array) -> Array:
+        """The first after `start`, with its derivative; `end` or later if there is none."""
+        first = end
+        if self.switches.in_time:
+            time = self._next_switch(start, end, resolution)
+            first = time + self._shift(time, MARGIN * resolution)
+        for lag in values_of(self.model, self.switches.lags, self.names(start)):
+            row = jnp.searchsorted(self.row_clocks, lax.stop_gradient(self.clock + start - lag))
+            arrival = self.row_clocks.at[row].get(mode="fill", fill_value=jnp.inf) - self.clock + lag
+            first = jnp.where(arrival < first, arrival, first)
+        return first
+
     def across(
         self, advance: Callable[[Piece, Any], Any], state: Any, *, hopeless: Array, reverse: bool
     ) -> tuple[Any, Array]:
@@ -153,23 +176,26 @@ class Gap(NamedTuple):
         A `hopeless` gap is not searched. `reverse` makes the result differentiable in reverse too.
         """
         span = lax.stop_gradient(self.span)
-        size = lax.stop_gradient(jnp.abs(self.names(span)["t"])) + span
+        size = jnp.abs(self.names(span)["t"]) + span + (self.clock if self.switches.lags else 0.0)
         resolution = jnp.minimum(ROUNDINGS * jnp.finfo(span.dtype).eps * size, COARSEST * span)
-        margin = 2 * resolution
-        # A periodic switch is taken to happen once.
-        expected = 1 + sum(len(switch.levels) or 1 for switch in self.switches)
-        most = min(2 * expected, MOST_TRAINING_PIECES) if reverse else MOST_PIECES
+        margin = MARGIN * resolution
+        # A fitted switch exactly on a row belongs to the gap before, or it would have no derivative there.
+        overlap = resolution / 2 if self.switches.fitted else 0.0
+        latest = span + margin if self.switches.fitted else span
+        # Each level is taken to be passed once in each direction.
+        expected = 1 + 2 * sum(len(switch.levels) or 1 for switch in self.switches.in_time)
+        most = min(expected, MOST_TRAINING_PIECES) if reverse else MOST_PIECES
 
         def take(progress: _Progress) -> _Progress:
-            begin = jnp.where(hopeless, span, lax.stop_gradient(progress.reached) + margin)
-            time = self._next_switch(begin, resolution)
-            last = (time >= span) | (progress.pieces >= most - 1)
-            stop = jnp.where(last, self.span, time + self._shift(time, margin))
-            state = advance(Piece(progress.reached, stop, margin), progress.state)
-            return _Progress(stop, progress.pieces + 1, state)
+            start, end = lax.stop_gradient(progress.reached) + margin, span + overlap
+            time = self._next_breakpoint(jnp.where(hopeless, end, start), end, resolution)
+            last = ~(time < end) | (progress.pieces >= most - 1)
+            stop = jnp.where(last, span, time - lax.stop_gradient(jnp.maximum(time - (span - overlap), 0)))
+            state = advance(Piece(progress.reached, stop, margin, latest), progress.state)
+            return _Progress(stop, progress.pieces + 1, last, state)
 
-        progress = _Progress(jnp.zeros_like(span), jnp.int32(0), state)
+        progress = _Progress(jnp.zeros_like(span), jnp.int32(0), ~(span > 0), state)
         if reverse:
             return lax.fori_loop(0, most, lambda _, own: take(own), progress).state, hopeless
-        progress = lax.while_loop(lambda own: own.reached < span, take, progress)
+        progress = lax.while_loop(lambda own: ~own.finished, take, progress)
         return progress.state, hopeless | (progress.pieces >= most)

@@ -67,7 +67,8 @@ def known_values(model: Model, setting: Setting, scaled: Array) -> dict[str, Any
 def _delayed(model: Model, setting: Setting, point: Point, name: str, lag: Array) -> Array:
     """An input at an earlier time; before the series began, its first value.
 
-    A held input is averaged over the solver's step, which makes the result smooth in a fitted lag.
+    A held input is averaged over the point's step, if it has one, which makes the result smooth in a fitted
+    lag. A solver that stops at the input's jumps gives none.
     """
     index = model.equations.inputs.index(name)
     clock, values, integrals = setting.record

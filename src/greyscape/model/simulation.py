@@ -7,6 +7,7 @@ are reset where one begins. So series of any lengths, and any cuts of them, run 
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -130,6 +131,9 @@ def simulate_lane(
         scaled[used], given, lane.by_formula[used], jax.tree.map(lambda column: column[used], lane.extras)
     )
     switches, reverse = switches_in(model), isinstance(accuracy, int)
+    if reverse:  # A held input that is delayed is then averaged over each step, which needs no cut.
+        switches = replace(switches, lags=())
+    cuts = bool(switches.in_time or switches.lags)
     crosses = bool(switches.in_states) and not reverse
     stepper = integration.stepper(
         "rk4" if reverse and method == "adaptive" else method, unroll=not (model.active or eq.grid or crosses)
@@ -155,7 +159,8 @@ def simulate_lane(
                 since = piece.inside(since) if piece else since
                 middle = before.clock[0] + step[0] + step[1] / 2
                 clock = before.clock.at[0].add(since)
-                at = point(y, before.t + since, inputs_at(since), clock, (middle, step[1]))
+                inputs = inputs_at(jnp.minimum(since, here.span) if piece else since)
+                at = point(y, before.t + since, inputs, clock, (middle, 0.0 if switches.lags else step[1]))
                 own, numbers = model, setting
                 if sides is not None:
                     own, numbers = switches.locked, setting._replace(constants=[*setting.constants, *sides])
@@ -180,8 +185,9 @@ def simulate_lane(
             return now._replace(y=y, control=control)
 
         now = carried._replace(y=list(map(jnp.add, carried.y, before.jumps)))
-        if switches.in_time:
-            gap = Gap(model, switches.in_time, names, here.span)
+        if cuts:
+            row_clocks = jnp.asarray(setting.record[0]) if switches.lags else None
+            gap = Gap(model, switches, names, here.span, before.clock[0], row_clocks)
             now, unresolved = gap.across(integrate, now, hopeless=now.unresolved, reverse=reverse)
             now = now._replace(unresolved=unresolved & ~here.begins)
         else:
@@ -196,7 +202,7 @@ def simulate_lane(
         return _Carried(y, control, now.unresolved), (y, now.unresolved)
 
     states = list(jnp.moveaxis(starts, 1, 0))
-    unresolved = jnp.zeros(1, bool) if switches.in_time else None
+    unresolved = jnp.zeros(1, bool) if cuts else None
     if count and slots > 1:
         fresh = Control(lane.span.max(), jnp.zeros_like(starts[0]))
         tape = lane._replace(extras=None, window=None, by_formula=None)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -55,6 +55,10 @@ class Switch(NamedTuple):
 class Switches:
     in_time: tuple[Switch, ...]
     """Inner ones first. Between them each function of time is smooth, and monotonic in each argument."""
+    lags: tuple[Expr, ...]
+    """Of held inputs that are delayed, and so jump this long after each row."""
+    fitted: bool
+    """Whether a parameter moves one of those times."""
     in_states: tuple[Expr, ...]
     """The rates jump where one of these changes its sign."""
     phases: tuple[Expr, ...]
@@ -101,9 +105,9 @@ def _dependence(model: Model) -> Callable[[Expr], _Depends]:
     return depends
 
 
-def _nodes_of_rates(model: Model) -> list[Expr]:
-    """Each after its arguments, through definitions too. What is only observed is never integrated."""
-    eq, definitions = model.equations, dict(model.equations.definitions)
+def _nodes(model: Model, formulas: Iterable[Expr]) -> list[Expr]:
+    """Each after its arguments, through definitions too."""
+    definitions = dict(model.equations.definitions)
     found: dict[Expr, None] = {}
 
     def visit(node: Expr) -> None:
@@ -113,8 +117,8 @@ def _nodes_of_rates(model: Model) -> list[Expr]:
                 visit(arg)
             found[node] = None
 
-    for rate in eq.rates:
-        visit(rate)
+    for formula in formulas:
+        visit(formula)
     return list(found)
 
 
@@ -213,11 +217,9 @@ def _locked(model: Model, jumps: list[Expr]) -> tuple[tuple[Expr, ...], Model]:
 
 @functools.lru_cache(maxsize=REMEMBERED_MODELS)
 def switches_in(model: Model) -> Switches:
-    depends, nodes, definitions = (
-        _dependence(model),
-        _nodes_of_rates(model),
-        dict(model.equations.definitions),
-    )
+    """Those of the rates. What is only observed is never integrated."""
+    eq, definitions = model.equations, dict(model.equations.definitions)
+    depends, nodes = _dependence(model), _nodes(model, eq.rates)
 
     def of_time(formula: Expr) -> bool:
         return bool(depends(formula)) and not depends(formula) & (_Depends.STATE | _Depends.OPAQUE)
@@ -234,7 +236,18 @@ def switches_in(model: Model) -> Switches:
     ]
     in_states, locked = _locked(model, jumps) if jumps else ((), model)
     phases = () if in_time else tuple(filter(of_time, waves))
-    return Switches(in_time, in_states, phases, locked, any(_unlocated(node, depends) for node in nodes))
+    held = [name(key) for key, linear in zip(eq.inputs, eq.linear, strict=True) if not linear]
+    lags = tuple(dict.fromkeys(node.args[1] for node in nodes if node.op == "delay" and node.args[0] in held))
+    timing = _nodes(model, (*lags, *(switch.argument for switch in in_time)))
+    return Switches(
+        in_time=in_time,
+        lags=lags,
+        fitted=any(name(key) in timing for key in eq.parameters),
+        in_states=in_states,
+        phases=phases,
+        locked=locked,
+        unlocated=any(_unlocated(node, depends) for node in nodes),
+    )
 
 
 def values_of(
@@ -250,6 +263,8 @@ def values_of(
     def value(node: Expr) -> Any:
         if node.op == "name":
             return value(definitions[node.value]) if node.value in definitions else known[node.value]
-        return node.value if node.op == "number" else table[node.op](*map(value, node.args))
+        if node.op == "number":
+            return node.value
+        return (node.value if node.op == "call" else table[node.op])(*map(value, node.args))
 
     return [value(formula) for formula in formulas]
