@@ -10,7 +10,7 @@ from jaxtyping import Bool
 
 from greyscape.data.segments import Segments, sample
 from greyscape.fitting.context import Context
-from greyscape.fitting.forecast import Forecast, forecast
+from greyscape.fitting.forecast import Forecast, Warmup, forecast
 from greyscape.fitting.objective import Fitted
 from greyscape.model.predictors import Simulation
 from greyscape.model.simulation import Trajectory
@@ -51,7 +51,7 @@ def _with_unresolved(ahead: Forecast, trajectory: Trajectory, unsettled: np.ndar
     return Refined(ahead, trajectory, unsettled)
 
 
-def refined(fitted: Fitted, context: Context, segments: Segments, warmup: int | None) -> Refined:
+def refined(fitted: Fitted, context: Context, segments: Segments, warmup: Warmup | None) -> Refined:
     """The forecast with the first solver that the next finer one agrees with."""
     own, unsettled = fitted.objective.context, np.zeros(len(context.series), bool)
     few = sample(segments, own.plan.checked_sample // context.width, np.random.default_rng(0))

@@ -18,8 +18,11 @@ from greyscape.data.outliers import outliers
 from greyscape.data.relinking import Relinker
 from greyscape.data.repeats import repeats
 from greyscape.data.restarts import WrapError
+from greyscape.data.rows import Rows
+from greyscape.data.segments import measured_rows
 from greyscape.data.soundness import check_informative, check_measured, check_usable
 from greyscape.data.sources import named_sources, read_tables
+from greyscape.data.splits import sealed_rows
 from greyscape.data.table import Column, LayoutError, absent, folded
 from greyscape.data.tabular import Tables
 from greyscape.study.errors import StudyError, listed
@@ -46,11 +49,26 @@ def load(study: Study) -> tuple[System, Dataset]:
     rows = source.rows(columns, training=True)
     rows.notes += matching.near_misses(study, [h for h in headers if h not in claimed], columns)
     check_measured(rows, study, system)
-    rows.notes += [*repeats(rows, system), *outliers(rows, system)]
     dataset = arrange(rows, study, system, training=True)
+    unsealed = _unsealed(rows, dataset, study, system)
+    notes = (*dataset.notes, *repeats(unsealed, system), *outliers(unsealed, system))
+    dataset = dataclasses.replace(dataset, notes=notes)
     check_usable(dataset, rows, study, system)
     check_informative(dataset, rows.place, system)
     return system, _hashed(dataset)
+
+
+def _unsealed(rows: Rows, dataset: Dataset, study: Study, system: System) -> Rows:
+    """Without the measurements that are sealed, of which a note must say nothing."""
+    if not (study.spec.split.confirm and measured_rows(dataset).any()):
+        return rows
+    ordered, sealed = sealed_rows(dataset, study.spec.split.confirm, dynamic=bool(system.equations.states))
+    sources = ordered.source[sealed]
+    sources = ordered.joined[sources].ravel() if ordered.joined.size else sources
+    values = {name: rows.values[name].copy() for name in system.equations.measured}
+    for column in values.values():
+        column[sources] = np.nan
+    return dataclasses.replace(rows, values=rows.values | values)
 
 
 def load_new(study: Study, system: System, source: Any, overrides: Overrides = ()) -> Dataset:

@@ -9,7 +9,7 @@ import functools
 from typing import NamedTuple
 
 from greyscape.model.structure import Model, everything
-from greyscape.study.expressions import Expr
+from greyscape.study.expressions import JUMPS, Expr
 from greyscape.study.system import Net, System
 
 
@@ -50,7 +50,9 @@ def _use(model: Model, net: Net, formula: Expr) -> _Use:
             for this, other in (uses, uses[::-1]):
                 if other.unseen or (node.op == "/" and this is uses[1] and this.unseen):
                     leaks |= this.parameters
-        elif unseen and node.op not in ("+", "-", "neg", "name"):
+        elif node.op in JUMPS or (
+            unseen and node.op not in ("+", "-", "neg", "name")
+        ):  # A smooth net cannot move a jump.
             leaks = parameters
         return _Use(unseen, parameters, leaks)
 

@@ -18,10 +18,8 @@ from jaxtyping import Array
 
 from greyscape.model.functions import FUNCTIONS
 from greyscape.model.structure import Model
-from greyscape.study.expressions import Expr, name, number
+from greyscape.study.expressions import COMPARISONS, JUMPS, Expr, name, number
 
-COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-JUMPS = (*COMPARISONS, "sign", "floor", "ceil", "mod")
 CROSSED = ("<", "<=", ">", ">=", "sign")
 """The jumps that have two sides, and so are followed in a state too."""
 KINKS = ("abs", "min", "max", "hypot", "atan2")

@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+JUMPS = (*COMPARISONS, "sign", "floor", "ceil", "mod")
+
 
 @dataclass(frozen=True)
 class Expr:
