@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from greyscape.analysis.misfit import Misfit
+from greyscape.fitting.explanations import Explanation
 from greyscape.model.absorption import as_by_default, has_factors, suspects, visible
 from greyscape.model.structure import Model
 from greyscape.study.errors import listed
@@ -55,3 +56,17 @@ def suggestion(terms: dict[str, list[dict[str, Any]]]) -> str:
         f"{own[0]['formula']} in the equation of {key}" for key, own in terms.items() if own[0]["score"] == 0
     )
     return f" The data suggest {found}." if (found := ", and ".join(best)) else ""
+
+
+def disagreement(
+    name: str, explanations: list[Explanation], values: np.ndarray, estimate: float, tolerance: float
+) -> str | None:
+    """`values` are those of the rivals, which lead the list."""
+    if not np.any(np.abs(values - estimate) > tolerance):
+        return None
+    shown = sorted({0, int(values.argmin()), int(values.argmax())})
+    cases = "; ".join(f"{name} = {values[k]:.3g} if {explanations[k].condition}" for k in shown)
+    step = "More data would tell them apart, most of all from starts and inputs beyond those tried so far."
+    if any("state" in explanations[k].kinds for k in shown):
+        step = "Measuring the hidden state would tell them apart; more of the same measurements may not."
+    return f"Explanations that fit about as well disagree: {cases}. {step}"

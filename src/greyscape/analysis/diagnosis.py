@@ -11,11 +11,12 @@ from jaxtyping import Bool, Float
 from greyscape.analysis import advice, missing, quantities
 from greyscape.analysis.allowance import Allowance, anchor
 from greyscape.analysis.estimates import NORM, Estimate, is_structural
+from greyscape.analysis.explaining.rivals import explain
 from greyscape.analysis.misfit import Misfit, misfit_of, reach_of
-from greyscape.analysis.naming import name_terms
 from greyscape.analysis.quantities import Range
 from greyscape.analysis.theory_only import FLAT, TheoryOnly, open_sides
 from greyscape.fitting import thresholds
+from greyscape.fitting.explanations import Explanations
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.objective import Fitted
 from greyscape.fitting.posterior import Posterior
@@ -61,7 +62,24 @@ class Diagnosis:
         return self.fit.theory
 
     @property
+    def explanations(self) -> Explanations:
+        return Explanations()
+
+    @property
+    def explained(self) -> Bool[np.ndarray, " entries"]:
+        """Those whose estimate is the best explanation's."""
+        return np.zeros(len(self.theory.scaled), bool)
+
+    @property
+    def predict_with(self) -> str:
+        """An explanation that leaves only noise is simpler than a net, and holds further from the data."""
+        best = self.explanations.best
+        return "explanation" if best and best.kinds and self.explanations.at_noise else self.fit.predict_with
+
+    @property
     def undescribed(self) -> str | None:
+        if self.explanations.at_noise:
+            return None
         return advice.undescribed(self.fit.context.system.equations.measured, self.misfit)
 
     @property
@@ -148,7 +166,7 @@ class Diagnosis:
 class HybridDiagnosis(Diagnosis):
     @property
     def belief(self) -> str:
-        return self.fit.context.spec.analysis.estimate_with
+        return self.fit.context.spec.belief
 
     @once
     def estimate(self) -> Estimate:
@@ -199,7 +217,7 @@ class HybridDiagnosis(Diagnosis):
         return Allowance(self.estimate).contradicted
 
     @property
-    def p_values(self) -> list[float]:
+    def _tested(self) -> list[float]:
         found, test = super().p_values, self.test
         if test.p_value <= thresholds.DETECTED and test.size > thresholds.ROUNDING:
             found.append(test.p_value)
@@ -207,9 +225,60 @@ class HybridDiagnosis(Diagnosis):
             found.append(self.restriction_test.p_value)
         return found
 
+    @property
+    def p_values(self) -> list[float]:
+        """An explanation that puts "nothing is missing" out of the running counts too, at those odds."""
+        listed = self.explanations.listed
+        beaten = self.explanations.best and all(own.kinds for own in listed)
+        return self._tested + [float(np.exp(-thresholds.RIVALS / 2))] * bool(beaten)
+
+    # What is it?
+
+    @property
+    def _restricts(self) -> bool:
+        """Whether the study says where the missing part is, or what it depends on, and the data accept
+        that."""
+        model = hybrid(self.fit.context.system)
+        stated = not as_by_default(model) or not all(net.bare for net in model.equations.nets)
+        return stated and not self.restriction_fails
+
+    @property
+    def explanations(self) -> Explanations:
+        return self.fit.explanations or self.fit.variants.get("explanations", self._explain)
+
+    def _explain(self) -> Explanations:
+        fit, context = self.fit, self.fit.context
+        opaque = any(node.op == "call" for node in context.system.equations.nodes())
+        if not (fit.hybrid and context.spec.analysis.explain) or opaque:
+            return Explanations()
+        belief = (
+            self.estimate.formula if is_structural(self.estimate.formula) and not self.belief_fails else None
+        )
+        found = explain(fit, misfits=bool(self._tested), restricted=self._restricts, belief=belief)
+        if (self._restricts or belief) and not found.at_noise and self.misfit.fails.any():
+            # What is missing is beyond any net, so the data have not accepted the study's.
+            wider = explain(fit, misfits=True, restricted=False, belief=None)
+            return wider if wider.at_noise else found
+        return found
+
+    @once
+    def explained(self) -> Bool[np.ndarray, " entries"]:  # type: ignore[override]
+        spec = self.fit.context.spec
+        wanted = spec.analysis.estimate_with != spec.belief and self.fit.adapt != "none"
+        by_the_nets = ~self.estimate.moves & (self._restricts and not self.misfit.fails.any())
+        return ~by_the_nets & bool(wanted and self.explanations.best)
+
     @once
     def terms(self) -> dict[str, list[dict[str, Any]]]:
-        return name_terms(self.allowance.estimate) if self.detected and self.fit.hybrid else {}
+        """Of the explanations that gain at least half as much on the theory as the hybrid does."""
+        found: dict[str, dict[str, dict[str, Any]]] = {}
+        for own in self.explanations.listed if self.detected and self.fit.hybrid else ():
+            worst, least = self.fit.theory.error(), min(own.error, self.fit.local.fitted.error())
+            share = float(np.clip((worst - own.error) / max(worst - least, 1e-300), 0, 1))
+            for key, formula in own.terms.items() if own.adequate or share >= 0.5 else ():
+                entry = {"formula": formula, "score": own.score, "explained": share, "parameters": own.common}
+                found.setdefault(key, {}).setdefault(formula, entry)
+        return {key: list(own.values()) for key, own in found.items()}
 
     # The estimates, and how far they may be off
 
@@ -230,7 +299,12 @@ class HybridDiagnosis(Diagnosis):
 
     @property
     def found(self) -> Range:
-        return self.estimate.found
+        best = self.explanations.best
+        return (
+            Range(*np.where(self.explained, best.scaled, self.estimate.found))
+            if best
+            else self.estimate.found
+        )
 
     @property
     def centre(self) -> Range:
@@ -271,12 +345,8 @@ class HybridDiagnosis(Diagnosis):
 
     @property
     def alternatives(self) -> Float[np.ndarray, "fits entries"]:
-        space, found = self.fit.context.space, [*self.theory.twins]
-        for own in self.terms.values():
-            common = space.scaled(np.array(list(own[0]["parameters"].values())))
-            if own[0]["score"] == 0:
-                found.append(self.estimate.scaled + (common - space.mean @ self.estimate.scaled)[space.owner])
-        return np.reshape(found, (-1, len(space.owner)))
+        shown = [own.scaled[0] for own in self.explanations.listed[:1] if self.terms and not own.adequate]
+        return np.reshape([*self.theory.twins, *shown], (-1, len(self.theory.scaled)))
 
     @once
     def decided_by(self) -> list[str]:
@@ -286,9 +356,18 @@ class HybridDiagnosis(Diagnosis):
         left_open = (
             is_structural(estimate.formula) and Allowance(estimate).reach(np.eye(len(estimate.scaled))) > 1e-6
         )
-        return np.where(estimate.moves, np.where(left_open, "norm", self.belief), "data").tolist()
+        own = np.where(estimate.moves, np.where(left_open, "norm", self.belief), "data")
+        return np.where(self.explained, "explanation", own).tolist()
 
     def unidentifiable(self) -> dict[int, str]:
+        """By the model that gives each estimate."""
+        reasons = {k: reason for k, reason in self._unidentifiable_by_nets().items() if not self.explained[k]}
+        twins, own = self.theory.twin_reasons(), self.explanations.unidentifiable
+        return reasons | {
+            k: r for k in np.flatnonzero(self.explained).tolist() if (r := own[k] or twins.get(k))
+        }
+
+    def _unidentifiable_by_nets(self) -> dict[int, str]:
         """Where the theory misfits, what it cannot tell says little, and the hybrid is asked."""
         estimate, theory = self.estimate, self.theory
         if not (self.theory_misfit.fails.any() and self.fit.hybrid):
@@ -331,7 +410,7 @@ class HybridDiagnosis(Diagnosis):
             step = f"The data contradict the belief `{self.belief}`. Drop it, or choose another."
         else:
             step = advice.MORE_THAN_A_TERM if self.undescribed else advice.narrowing(model, self.terms)
-        return step + advice.suggestion(self.terms)
+        return step if self.explanations.best else step + advice.suggestion(self.terms)
 
     def summary(self) -> dict[str, Any]:
         found, test = super().summary(), self.restriction_test

@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from greyscape.analysis import quantities
 from greyscape.analysis.diagnosis import Diagnosis, HybridDiagnosis
 from greyscape.analysis.misfit import wild_rows
 from greyscape.analysis.parameters import derived_values, initial_states, parameters
 from greyscape.analysis.regularizers import edge_warnings, plain, regularizer_findings
 from greyscape.analysis.statistics import statistics
 from greyscape.analysis.theory_only import TheoryOnly
+from greyscape.fitting.explanations import Explanation
 from greyscape.fitting.fit import FAILURES, Fit
 from greyscape.fitting.forecast import HeldOut
 from greyscape.fitting.monitor import Monitor
 from greyscape.fitting.objective import Status
-from greyscape.fitting.posterior import Posterior
 from greyscape.fitting.stages import network_alone
 from greyscape.model.runtime import together
 from greyscape.study.errors import StudyError
@@ -32,13 +33,6 @@ def _network_errors(fit: Fit) -> dict[str, float | None]:
     if fit.context.encodes or not fit.held.any():
         return dict.fromkeys(fit.context.system.equations.measured)
     return held.rmse(held.errors(network_alone(fit)))
-
-
-def _correlations(fit: Fit, posterior: Posterior, gradients: np.ndarray) -> dict[str, dict[str, float]]:
-    """Between the parameters' common values."""
-    names, factor = fit.context.system.equations.parameters, posterior.factor(gradients)[0]
-    factor /= np.linalg.norm(factor, axis=0)
-    return dict(zip(names, (dict(zip(names, row, strict=True)) for row in factor.T @ factor), strict=True))
 
 
 def _economies(fit: Fit) -> list[str]:
@@ -92,6 +86,12 @@ def _warnings(diagnosis: Diagnosis) -> list[str]:
     return [*warnings, *diagnosis.warnings(), *_economies(fit)]
 
 
+def _explanation(own: Explanation) -> dict[str, Any]:
+    """`run` fills in `study`, as it writes that file."""
+    keys = ("says", "condition", "kinds", "equations", "adequate", "score", "parameters")
+    return {key: getattr(own, key) for key in keys} | {"at": own.common, "study": None}
+
+
 def _common(diagnosis: Diagnosis) -> dict[str, Any]:
     fit, context, posterior = diagnosis.fit, diagnosis.fit.context, diagnosis.theory.posterior
     versions = {package: importlib.metadata.version(package) for package in ("greyscape", "jax", "numpy")}
@@ -103,6 +103,7 @@ def _common(diagnosis: Diagnosis) -> dict[str, Any]:
             "adapt": fit.adapt,
             "solver": fit.forecast.objective.predictor.method if context.dynamic else None,
             "estimate_with": context.spec.analysis.estimate_with if fit.adapt else None,
+            "belief": context.spec.belief if fit.adapt else None,
             "level": context.spec.analysis.level,
             "allowance": context.spec.analysis.allowance,
             "plan": dataclasses.asdict(context.plan),
@@ -119,13 +120,14 @@ def _common(diagnosis: Diagnosis) -> dict[str, Any]:
         "correlations": {},
         "initial": initial_states(diagnosis),
         "derived": derived_values(diagnosis),
+        "explanations": [_explanation(own) for own in diagnosis.explanations.listed],
         "statistics": {"theory": statistics(posterior.curvature), "hybrid": None},
         "explored": [],
         "regularizers": {},
         "validation_rmse": fit.validation,
         "validation_kind": "reconstruction" if context.encodes and fit.adapt else "forecast",
         "validation_loss_range": fit.spread,
-        "predict_with": fit.predict_with,
+        "predict_with": diagnosis.predict_with,
         "missing": diagnosis.summary(),
         "checks": fit.checks,
         "warnings": _warnings(diagnosis),
@@ -134,17 +136,19 @@ def _common(diagnosis: Diagnosis) -> dict[str, Any]:
 
 def _of_the_theory(theory: TheoryOnly) -> dict[str, Any]:
     fit, posterior = theory.fit, theory.posterior
-    correlations = _correlations(fit, posterior, posterior.curvature.by_entries(fit.context.space.mean.T))
+    correlations = quantities.correlations(
+        posterior, posterior.curvature.by_entries(fit.context.space.mean.T)
+    )
     return _common(Diagnosis(theory)) | {"correlations": correlations}
 
 
 def _of_the_hybrid(theory: TheoryOnly, monitor: Monitor) -> dict[str, Any]:
     fit, diagnosis = theory.fit, HybridDiagnosis(theory)
-    monitor.step("finding the minima, and testing for a missing term")
+    monitor.step("finding the minima, and what is missing")
     # XLA compiles on both cores. What the two threads share is computed once, by whichever asks first.
     _, (_, network_errors, _) = together(
-        lambda: (diagnosis.found, diagnosis.terms),
-        lambda: (diagnosis.detected, _network_errors(fit), theory.unidentifiable()),
+        lambda: diagnosis.explanations,
+        lambda: (diagnosis.estimate.found, _network_errors(fit), theory.unidentifiable()),
     )
     monitor.step("judging the parameters")
     results, estimate = _common(diagnosis), diagnosis.estimate
@@ -163,9 +167,11 @@ def _of_the_hybrid(theory: TheoryOnly, monitor: Monitor) -> dict[str, Any]:
             results["parameters"][name]["by_regularizer"][key] = value
     if fit.hybrid:
         results["statistics"]["hybrid"] = statistics(fit.local.curvature)
-        if not estimate.undecided.any():
+        if diagnosis.explained.any():
+            results["correlations"] = diagnosis.explanations.correlations
+        elif not estimate.undecided.any():
             common = estimate.gradients(estimate.chart.curvature.by_entries(fit.context.space.mean.T))
-            results["correlations"] = _correlations(fit, estimate.posterior, common)
+            results["correlations"] = quantities.correlations(estimate.posterior, common)
     return results
 
 

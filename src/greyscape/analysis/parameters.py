@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from greyscape.analysis import quantities
+from greyscape.analysis import advice, quantities
 from greyscape.analysis.allowance import allowance_factor, tolerances
 from greyscape.analysis.diagnosis import Diagnosis, Reading
 from greyscape.analysis.quantities import Range
@@ -42,7 +43,15 @@ def parameters(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
         diagnosis.centre_reading,
     )
     space, factor, axes = fit.context.space, allowance_factor(fit.context), np.eye(len(reading.scaled))
-    point, found = space.values(reading.scaled, space.owner), diagnosis.found.natural(space)
+    explanations, scaled = (
+        diagnosis.explanations,
+        np.where(diagnosis.explained, diagnosis.found.estimate, reading.scaled),
+    )
+    point, found = space.values(scaled, space.owner), diagnosis.found.natural(space)
+    ends = np.full((2, len(axes)), np.nan) if explanations.likely is None else explanations.likely
+    likely = Range(scaled, *ends).natural(space).within(space)
+    rivals = np.reshape([own.scaled[0] for own in explanations.listed if own.rival], (-1, len(axes)))
+    rivals = space.values(rivals, space.owner)
     centre = Range(
         *(np.where(np.isnan(end), diagnosis.centre.estimate, end) for end in diagnosis.centre)
     ).natural(space)
@@ -62,7 +71,7 @@ def parameters(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
     def distance(ends: Range) -> Float[np.ndarray, " entries"]:
         return np.maximum(point - ends.low, ends.high - point) + 0 * found.low
 
-    tolerance = tolerances(fit, diagnosis.trace(), reading.scaled)
+    tolerance = tolerances(fit, diagnosis.trace(), scaled)
     alone = np.fmax.reduce(
         [factor * step + np.nan_to_num(np.abs(centre.estimate - point)), *np.abs(others - point)]
     )
@@ -71,11 +80,13 @@ def parameters(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
     breakdown = np.hypot(1, room / np.where(reach > 1e-9, step, np.nan))
     negligible, at_bound = np.abs(found.estimate) <= tolerance, _at_bound(space, diagnosis.found)
     widest, unidentifiable, stderr = allowed(factor, others), diagnosis.unidentifiable(), theory.stderr()
+    widest = Range(found.estimate, np.fmin(widest.low, likely.low), np.fmax(widest.high, likely.high))
     shown, plain_fit, reaches = (
         found.within(space),
         theory.found.natural(space).within(space),
         distance(widest),
     )
+    likely_reach = distance(likely)
     entries, widest, decided_by = {}, widest.within(space), diagnosis.decided_by
     for k, key in enumerate(space.names):
         parameter = space.system.parameters[space.owner[k]]
@@ -92,10 +103,16 @@ def parameters(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
                 negligible=negligible[k],
                 rests_on=diagnosis.rests_on(decided_by[k]),
                 advice=diagnosis.advice,
+                likely_reach=likely_reach[k],
+                condition=explanations.best.condition if explanations.best else None,
+                disagreement=advice.disagreement(
+                    parameter.name, explanations.listed, rivals[:, k], point[k], tolerance[k]
+                ),
             )
         )
         entries[key] = shown.entry(k) | {
             "decided_by": decided_by[k],
+            "likely": likely.pair(k),
             "allowed": widest.pair(k),
             "tolerance": tolerance[k],
             "negligible": negligible[k],
@@ -133,6 +150,19 @@ def derived_values(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
         quantities.derived(context, np.where(np.isnan(other), reading.scaled, other)).values
         for other in diagnosis.alternatives
     ]
+    names, explanations = quantities.derived(context, reading.scaled).names, diagnosis.explanations
+    if diagnosis.explained.any():
+        own = [explanations.derived.get(key, {}) for key in names]
+        found = Range(
+            *np.array([[e.get("estimate"), *(e.get("interval") or [None] * 2)] for e in own], float).T
+        )
+    if explanations.likely is not None:
+        # Each parameter goes to the end of its `likely` that moves the value furthest.
+        slopes = quantities.derived(context, explanations.likely.mean(axis=0)).slopes
+        ends = explanations.likely.clip(*context.space.bounds)
+        for k, side in itertools.product(range(len(names)), (1, -1)):
+            corner = quantities.derived(context, np.where(side * slopes[:, k] > 0, *ends)).values
+            others.append(np.where(np.arange(len(names)) == k, corner, found.estimate))
     allowed = Range(
         found.estimate,
         np.minimum.reduce([found.low, centre.low, *others]),
@@ -140,7 +170,7 @@ def derived_values(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
     )
     return {
         key: found.entry(k) | {"allowed": allowed.pair(k), "theory_only": plain_fit.entry(k)}
-        for k, key in enumerate(quantities.derived(context, reading.scaled).names)
+        for k, key in enumerate(names)
     }
 
 
@@ -149,5 +179,6 @@ def initial_states(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
         quantities.starts(own.posterior.curvature, own.half_widths)
         for own in (diagnosis.reading, diagnosis.plain_reading)
     )
+    found = diagnosis.explanations.initial if diagnosis.explained.any() else found
     unknown = {"estimate": None, "interval": None}
     return {key: found.get(key, unknown) | {"theory_only": entry} for key, entry in plain_fit.items()}

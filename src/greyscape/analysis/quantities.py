@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from greyscape.data.segments import measured_rows
 from greyscape.fitting.context import Context
-from greyscape.fitting.posterior import Curvature
+from greyscape.fitting.posterior import Curvature, Posterior
 from greyscape.fitting.space import Space
 from greyscape.fitting.unknowns import PARAMETERS, STARTS
 from greyscape.model.runtime import spread_points
@@ -121,3 +121,11 @@ def derived(context: Context, scaled: np.ndarray) -> Derived:
             found.setdefault(f"{key}[{label}]" if label else key, (value[row], gradient, signed))
     numbers, gradients, signs = map(np.array, zip(*found.values(), strict=True))
     return Derived(list(found), numbers, gradients.T, signs)
+
+
+def correlations(posterior: Posterior, gradients: np.ndarray) -> dict[str, dict[str, float]]:
+    """Between the parameters' common values, which have these derivatives."""
+    names = posterior.curvature.fitted.objective.context.system.equations.parameters
+    factor = posterior.factor(gradients)[0]
+    factor /= np.linalg.norm(factor, axis=0)
+    return dict(zip(names, (dict(zip(names, row, strict=True)) for row in factor.T @ factor), strict=True))

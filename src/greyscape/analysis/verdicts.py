@@ -24,6 +24,12 @@ class Evidence(NamedTuple):
     rests_on: str
     advice: str
     """What to do if it depends on what is missing."""
+    likely_reach: float
+    """How far from the estimate `likely` reaches; NaN if no explanation is adequate."""
+    condition: str | None
+    """That of the best explanation."""
+    disagreement: str | None
+    """If rivals differ by more than the tolerance: their values, and what would tell them apart."""
 
 
 _REMEDIES = {
@@ -50,7 +56,18 @@ def judge(evidence: Evidence) -> tuple[str, str]:
         return "at_bound", (
             f"{lead}The estimate is at the edge of its range. Widen the range, or look for what is missing."
         )
+    use = "You can use it."
+    if evidence.negligible:
+        use = (
+            f"It is negligible: zero is within its tolerance, ±{evidence.tolerance:.2g}, so its own "
+            "digits may "
+            "mean nothing. To ask for them, set a smaller `tolerance`."
+        )
     wide = not evidence.reach <= evidence.tolerance
+    if wide and evidence.likely_reach <= evidence.tolerance:
+        return "explained", f"{use} This holds if {evidence.condition}."
+    if evidence.disagreement:
+        return "depends_on_missing", evidence.disagreement
     if (evidence.detected and evidence.allowance_alone > evidence.tolerance) or (wide and lead):
         return "depends_on_missing", lead + evidence.advice
     if wide:
@@ -59,10 +76,5 @@ def judge(evidence: Evidence) -> tuple[str, str]:
             "of conditions, or say more of what may be missing."
         )
     if evidence.negligible:
-        return "stable", (
-            f"It is negligible: zero is within its tolerance, ±{evidence.tolerance:.2g}, so its own "
-            "digits may mean "
-            "nothing. To ask for them, set a smaller `tolerance`. This holds provided that "
-            f"{evidence.rests_on}."
-        )
+        return "stable", f"{use} This holds provided that {evidence.rests_on}."
     return "stable", f"You can use it, provided that {evidence.rests_on}."

@@ -148,7 +148,7 @@ class Fit:
                 )
         simulated = reported = core.context.space.mean @ solution.scaled
         if objective is core.forecast.objective and solution.correction and not core.trained:
-            estimate = self.landscape(self.study.spec.analysis.estimate_with).estimate
+            estimate = self.landscape(self.study.spec.belief).estimate
             decided = core.context.space.scaled(np.array(list(estimate.values()), float))
             reported = np.where(core.adaptation.shifted & np.isfinite(decided), decided, simulated)
         return FittedModel(

@@ -12,6 +12,7 @@ from greyscape.fitting import shooting
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.baseline import Baseline
 from greyscape.fitting.context import Context
+from greyscape.fitting.explanations import Explanations
 from greyscape.fitting.objective import Fitted
 from greyscape.model.absorption import absorbed
 from greyscape.model.caching import Cache, once
@@ -59,7 +60,9 @@ class Fit:
     """Of the parameters that are per window."""
     failure: str | None = None
     """Why there is no hybrid, though the study asks for one."""
-    variants: Cache = field(default_factory=lambda: Cache(2), init=False)
+    explanations: Explanations | None = None
+    """Those that were saved with it. Else they are sought when first asked for."""
+    variants: Cache = field(default_factory=lambda: Cache(4), init=False)
     """Other models of the same study, which are fitted when first asked for."""
 
     @property

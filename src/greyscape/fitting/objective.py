@@ -23,6 +23,7 @@ from greyscape.fitting.linear import Columns, Linear
 from greyscape.fitting.unknowns import HEADS, PARAMETERS, STARTS, Block, Prior, Unknowns
 from greyscape.model.caching import Cache, once
 from greyscape.model.corrections import Correction
+from greyscape.model.edits import Edits
 from greyscape.model.predictors import Guess, Lanes, Simulation
 from greyscape.model.runtime import in_parallel, on_device, together
 from greyscape.model.simulation import Trajectory
@@ -55,7 +56,8 @@ class Solution:
     noise: Float[np.ndarray, " measured"]
     states: Float[np.ndarray, "rows states"] | None = None
     """NaN in the rows that were not simulated."""
-    correction: Correction | None = None
+    correction: Any = None
+    """The nets' `Correction`, or an explanation's `Edits`."""
     ridge: float = 0.0
     """The precision of the heads' prior."""
     loss: float = math.inf
@@ -121,12 +123,18 @@ class Objective:
     # The unknowns
 
     def unknowns(self, solution: Solution) -> Unknowns:
-        weights = solution.correction.weights if solution.correction else np.zeros(0)
+        own = solution.correction or Correction({}, [], None)
+        # A net's weights are all alike, while each number of an edit has its own range and size.
+        heads = (
+            Block(own.weights, own.bounds, fitted=own.fitted)
+            if isinstance(own, Edits)
+            else Block(own.weights, damping=(1.0, 1.0))
+        )
         return Unknowns(
             {
                 PARAMETERS: Block(solution.scaled, self.context.space.bounds, damping=(0.01, np.inf)),
                 STARTS: Block(self.starts(solution), self.layout.start_bounds, fitted=self.layout.estimated),
-                HEADS: Block(weights, prior=Prior(solution.ridge), damping=(1.0, 1.0)),
+                HEADS: heads._replace(prior=Prior(solution.ridge)),
             }
         )
 

@@ -58,8 +58,8 @@ class Plan:
     """Held-out numbers that are scored."""
     tested_sample: int = 25_000
     """Numbers in a test for a missing term."""
-    named_sample: int = 8000
-    """Numbers that formulas for the missing term are fitted to."""
+    named_sample: int = 4000
+    """Numbers that explanations are fitted to."""
     surveyed_points: int = 40_000
     """On which a network's inputs are standardised, and its units placed."""
     landscape_points: int = 250_000

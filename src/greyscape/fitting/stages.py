@@ -179,7 +179,7 @@ class _Stages:
         found = learned.train(blind, trainer, self.held, pilot, adapts=fit.adapt == "learned")
         reader = None
         if any(parameter.per == "window" for parameter in context.system.parameters):
-            formula = parse_regularizer(context.spec.analysis.estimate_with, context.system)
+            formula = parse_regularizer(context.spec.belief, context.system)
             weights = equation_weights(context, found.whole.objective.model, self.base.scales)
             reader = trainer.read_parameters(found.whole, formula, weights)
         checks = fit.checks | {"adaptation": found.sound}

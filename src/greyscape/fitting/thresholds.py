@@ -42,6 +42,15 @@ EXCEEDS = 0.05
 WILD = 1e-4
 """The chance that noise as heavy-tailed as Student's t with 8 degrees gives any row that is called wild."""
 
+RIVALS = 10.0
+"""Points of score within which an explanation is a rival: odds of 150 to 1."""
+NET_FINDS_MORE = 1.15
+"""An explanation leaves something if its residuals are significantly, and this many times, the hybrid's
+noise."""
+MIMICKED, ABSORBED_WHOLLY = 0.15, 2e-3
+"""A further edit is in the blind spot if the theory mimics all but this share of it in the equations; or if
+the fit mimics all but this share of its effect on the measurements, which only a symmetry does."""
+
 TOLERANCE = 0.1
 """The default share by which a parameter may move, and still be stable."""
 AT_BOUND, AT_BOUND_OF_RANGE = 0.005, 0.01

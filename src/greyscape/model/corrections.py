@@ -5,7 +5,6 @@
 | `Features`   | 1, z, and one fixed layer of smooth units          | the head                 |
 | `Perceptron` | 1, z, and the last layer of a perceptron           | all, then the head again |
 | `UserModule` | 1, z, and the outputs of the user's Equinox module | all, then the head again |
-| `Library`    | z alone: candidate formulas for the missing term   | the head                 |
 
 They are JAX's own dataclass trees. Equinox modules would add a tenth of a second to every command's start.
 """
@@ -186,17 +185,6 @@ class UserModule(Body):
 
 @register_dataclass
 @dataclass(frozen=True, eq=False)
-class Library(Body):
-    def features(self, inputs: Inputs) -> Array:
-        return joined(inputs) / self.spread
-
-    @classmethod
-    def of(cls, seen: np.ndarray) -> Library:
-        return cls(*_standardising(seen, np.zeros(seen.shape[1])))
-
-
-@register_dataclass
-@dataclass(frozen=True, eq=False)
 class Encoder:
     """Reads a few numbers off a window of measurements."""
 
@@ -269,9 +257,11 @@ class Correction(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """Stands in for a correction that is yet to be made: each net has the output given here."""
+    """For derivatives by the nets' outputs: each has the one given here, and a multiple of a correction's."""
 
     outputs: Any
+    correction: Any = None
+    gain: Any = 1.0
 
 
 def output(body: Body, head: Array, inputs: Inputs) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from jaxtyping import Array, Float
 from greyscape.model import corrections
 from greyscape.model import grid as operators
 from greyscape.model.corrections import TIME_WAVES, Correction, Inputs, Probe
+from greyscape.model.edits import Edits
 from greyscape.model.functions import FUNCTIONS
 from greyscape.model.structure import Model
 from greyscape.study.expressions import Expr, evaluate
@@ -91,7 +93,7 @@ def _delayed(model: Model, setting: Setting, point: Point, name: str, lag: Array
 def equations_at(
     model: Model,
     setting: Setting,
-    correction: Correction | Probe | None,
+    correction: Correction | Edits | Probe | None,
     scaled: Float[Array, " parameters"],
     point: Point,
     *,
@@ -140,20 +142,27 @@ def equations_at(
         vector = jnp.concatenate(shared)
         return seen, jnp.broadcast_to(vector, (*shape, len(vector)))
 
-    def net(node: Expr) -> Any:
-        if correction is None or node.value not in model.active:
+    @functools.cache
+    def edited(edits: Edits) -> Array:
+        return edits.outputs(sight(len(eq.nets) - 1)[0], len(eq.nets))
+
+    def output_of(source: Correction | Edits | Probe | None, place: int) -> Any:
+        if isinstance(source, Edits):
+            return edited(source)[place]
+        if source is None or (isinstance(source, Correction) and place >= len(source.heads)):
             return 0.0
-        place = model.active.index(node.value)
-        body = model.bodies[place]
-        if body not in sights:
+        if (body := model.bodies[place]) not in sights:
             sights[body] = sight(body)
-        if isinstance(correction, Probe):
-            return correction.outputs[place]
+        if isinstance(source, Probe):
+            return source.outputs[place] + source.gain * output_of(source.correction, place)
         output = corrections.frozen_output if frozen else corrections.output
-        value = output(correction.bodies[body], correction.heads[place], sights[body])
-        if correction.coding:
-            value += waves @ correction.coding.courses[place] @ point.latent[1:]
-        return correction.scales[place] * value
+        value = output(source.bodies[body], source.heads[place], sights[body])
+        if source.coding:
+            value += waves @ source.coding.courses[place] @ point.latent[1:]
+        return source.scales[place] * value
+
+    def net(node: Expr) -> Any:
+        return output_of(correction, model.active.index(node.value)) if node.value in model.active else 0.0
 
     def derivative(node: Expr) -> Any:
         assert eq.grid

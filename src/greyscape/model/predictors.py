@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from greyscape.model.corrections import Correction
+from greyscape.model.edits import Edits
 from greyscape.model.equations import Setting
 from greyscape.model.integration import Method
 from greyscape.model.runtime import compiled
@@ -42,7 +43,7 @@ class Guess(NamedTuple):
 
     parameters: Float[np.ndarray, "lanes slots parameters"]
     starts: Float[np.ndarray, "lanes slots states *grid"]
-    correction: Correction | None
+    correction: Correction | Edits | None
 
 
 class Simulation(NamedTuple):
@@ -118,16 +119,16 @@ def _differentiate(model: Model, method: Method, lanes: Lanes, guess: Guess) -> 
     """A prediction depends on the parameters and start of its own segment alone. So one tangent that moves a
     value in all segments at once gives all their derivatives, however many segments there are."""
     correction = guess.correction
-    heads = correction.heads if correction else []
+    weights = jnp.concatenate(correction.heads) if correction else jnp.zeros(0)
     starts = 0 if model.equations.grid else guess.starts.shape[2]
-    sizes = [guess.parameters.shape[-1], starts, *map(len, heads)]
+    sizes = [guess.parameters.shape[-1], starts, len(weights)]
 
     def predict(change: Array) -> tuple[Array, Array]:
-        theta, start, *changes = jax.lax.split(change, sizes)
+        theta, start, changes = jax.lax.split(change, sizes)
         moved = Guess(
             guess.parameters + theta,
             guess.starts + start if starts else guess.starts,
-            correction and correction._replace(heads=list(map(jnp.add, heads, changes))),
+            correction and correction.with_weights(weights + changes),
         )
         predicted = _over_lanes(model, method, lanes, moved, frozen=True).predicted
         return predicted, predicted

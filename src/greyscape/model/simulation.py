@@ -19,6 +19,7 @@ from greyscape.model import integration
 from greyscape.model.breakpoints import Gap, Piece
 from greyscape.model.corrections import Correction
 from greyscape.model.crossings import Surfaces, crossing
+from greyscape.model.edits import Edits
 from greyscape.model.equations import Point, Setting, equations_at, known_values
 from greyscape.model.functions import FUNCTIONS
 from greyscape.model.integration import Control, Interval, Method, States
@@ -101,7 +102,7 @@ def simulate_lane(
     model: Model,
     method: Method,
     setting: Setting,
-    correction: Correction | None,
+    correction: Correction | Edits | None,
     accuracy: Any,
     lane: Tape,
     scaled: Array,
@@ -119,7 +120,7 @@ def simulate_lane(
     eq, slots = model.equations, len(lane.t)
     count = len(eq.states)
     code = jnp.zeros(0, given.dtype)
-    if correction and correction.coding:
+    if isinstance(correction, Correction) and correction.coding:
         code = correction.coding.encoder(lane.window)
 
     def point(states: Any, t: Array, inputs: Array, clock: Array, step: tuple[Any, Any]) -> Point:

@@ -10,7 +10,7 @@ from greyscape.model.caching import once
 from greyscape.study.expressions import Expr, name
 from greyscape.study.system import Equations, Net, System
 
-Kind = Literal["off", "features", "trained", "terms"]
+Kind = Literal["off", "features", "trained"]
 """Nets of one kind that see the same share a body."""
 
 

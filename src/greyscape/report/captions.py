@@ -63,7 +63,7 @@ def _reason(verdict: str) -> str:
 
 
 def chosen_belief(results: Results) -> str:
-    name = results["run"]["estimate_with"]
+    name = results["run"]["belief"]
     if {entry["decided_by"] for entry in results["parameters"].values()} <= {"data", "penalty"}:
         return ""
     formula = results["regularizers"][name]["formula"]

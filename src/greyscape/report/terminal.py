@@ -92,7 +92,7 @@ def _parameters(results: Results) -> list[str]:
     key = []
     if deciders and rows[1:]:
         key = _wrap(
-            f"An interval holds if the belief `{results['run']['estimate_with']}` is right. `allowed` "
+            f"An interval holds if the belief `{results['run']['belief']}` is right. `allowed` "
             "also covers a missing term that mimics the theory.",
             2,
         )

@@ -18,6 +18,7 @@ VERDICTS = {
     "at_bound": "at the edge of its range",
     "depends_on_missing": "depends on what is missing",
     "too_little_data": "too little data",
+    "explained": "explained",
     "stable": "stable",
 }
 BELIEFS = {

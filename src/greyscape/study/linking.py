@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from greyscape.study import nets
+from greyscape.study.candidates import candidates
 from greyscape.study.conservation import broken_sums
 from greyscape.study.consistency import check_forms, check_names
 from greyscape.study.errors import StudyError, at, listed
@@ -79,6 +80,7 @@ def link(study: Study, columns: Mapping[str, str], headers: Sequence[str] = ()) 
         links=tuple(sorted(columns.items())),
     )
     system = dataclasses.replace(system, regularizers=study_regularizers(spec, system, study.origin))
+    candidates(spec, system, study.origin)
     if spec.fit.penalty:
         parse_regularizer(spec.fit.penalty.regularizer, system, f"{study.origin}, fit.penalty")
     return system

@@ -41,7 +41,7 @@ def study_regularizers(spec: Spec, system: System, origin: str) -> tuple[tuple[s
     for key, tree in trees.items():
         with at(f"{origin}, regularizers.{key}"):
             found[key] = (key, spec.regularizers[key], _resolved(tree, system, others))
-    belief = spec.analysis.estimate_with
+    belief = spec.belief
     if belief not in found:
         with at(f"{origin}, analysis.estimate_with"):
             found[belief] = (belief, belief, _resolved(_parsed(belief, system), system, others))

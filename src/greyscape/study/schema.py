@@ -185,7 +185,9 @@ class ParameterSpec(Keys):
 
 
 class AnalysisSpec(Keys):
-    estimate_with: str = "norm"
+    estimate_with: str = "auto"
+    explain: Flag = True
+    candidates: Annotated[Names, Field(max_length=limits.CANDIDATES)] = ()
     level: Annotated[Number, Field(gt=0, lt=1)] = 0.9
     allowance: Annotated[Number, Field(ge=1, le=1e6)] = 4
     weights: dict[str, Annotated[Number, Field(ge=0)]] = {}
@@ -259,6 +261,12 @@ class Spec(Keys):
     windows: WindowsSpec | None = None
     grid: GridSpec | None = None
     fit: FitSpec = FitSpec.model_construct()
+
+    @property
+    def belief(self) -> str:
+        """The regularizer that decides what neither the data nor an explanation does."""
+        named = self.analysis.estimate_with
+        return "norm" if named == "auto" and named not in self.regularizers else named
 
 
 TABLES: dict[str, type[Keys]] = {

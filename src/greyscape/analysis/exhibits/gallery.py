@@ -52,7 +52,7 @@ class Gallery:
     def _estimate(self) -> Estimate | None:
         """None with no nets."""
         fit = self.fit
-        return Estimate(fit, self._tree(fit.context.spec.analysis.estimate_with)) if fit.adapt else None
+        return Estimate(fit, self._tree(fit.context.spec.belief)) if fit.adapt else None
 
     def correction(self, results: dict[str, Any]) -> dict[str, Any]:
         if not (estimate := self._estimate()):
@@ -68,7 +68,7 @@ class Gallery:
 
     def _own(self, results: dict[str, Any]) -> list[dict[str, Any]]:
         fit, entries = self.fit, results["regularizers"]
-        at = entries[results["run"]["estimate_with"]]["minima"][0]["at"]
+        at = entries[results["run"]["belief"]]["minima"][0]["at"]
         if fit.adapt == "none":
             at = dict(zip(at, fit.context.space.values(fit.adaptation.centre).tolist(), strict=True))
         shared = self._once("atlas", lambda: atlas(surface_of(fit, NORM), fit.directions, at))
@@ -110,7 +110,7 @@ class Gallery:
         placed = dict([item for item in entries.items() if "on" in item[1]][-MOST_PLACED:])
         if any(parameter.per == "window" for parameter in context.system.parameters):
             on = "window:1" if context.spec.windows else context.data.labels[chosen_series(self.fit, 1)[0]]
-            belief = results["run"]["estimate_with"]
+            belief = results["run"]["belief"]
             placed = {f"{belief} on {on}": {"formula": entries[belief]["formula"], "on": on}} | placed
         others = [found for name, entry in placed.items() if (found := self._placed(name, entry))]
         drawn = self._own(results) + others

@@ -50,7 +50,7 @@ def _landscapes(results: Results, drawn: list[dict[str, Any]]) -> dict[str, Figu
 
 def catalogue(results: Results, gallery: Gallery) -> dict[str, Figure]:
     figures = {
-        key("estimate", family.name): estimates.estimates(family, results["run"]["estimate_with"])
+        key("estimate", family.name): estimates.estimates(family, results["run"]["belief"])
         for family in wording.families(results["parameters"])
     }
     figures |= _landscapes(results, gallery.landscapes(results))

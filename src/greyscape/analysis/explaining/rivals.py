@@ -1,0 +1,311 @@
+"""From the search's trials to the answer: which are adequate, which are rivals, and the values they span."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy import special
+
+from greyscape.analysis import quantities
+from greyscape.analysis.allowance import allowance_factor, tolerances
+from greyscape.analysis.explaining.bench import Bench
+from greyscape.analysis.explaining.catalogue import Edit
+from greyscape.analysis.explaining.screen import Screen, screen_of
+from greyscape.analysis.explaining.search import FIT, MOST_EDITS, Search, Trial, temperature
+from greyscape.analysis.explaining.sites import HIDDEN_NAME, Place, written_out
+from greyscape.analysis.explaining.writing import Writing
+from greyscape.analysis.intervals import Intervals, first_order
+from greyscape.analysis.misfit import misfit_of, reach_of
+from greyscape.analysis.missing import smaller
+from greyscape.analysis.quantities import Range, each_entry
+from greyscape.analysis.regularizers import plain
+from greyscape.analysis.theory_only import FLAT, open_sides
+from greyscape.fitting import accuracy, hybrid, thresholds
+from greyscape.fitting.explanations import Explanation, Explanations
+from greyscape.fitting.fit import Fit
+from greyscape.fitting.objective import Fitted
+from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.posterior import Curvature, Posterior
+from greyscape.fitting.unknowns import HEADS, PARAMETERS, STARTS
+from greyscape.model.caching import once
+from greyscape.model.edits import NUMBERS, ONE, SLOTS, Edits
+from greyscape.study.expressions import Expr, evaluate, functions, name
+
+MOST_LISTED, MOST_INADEQUATE, MOST_EXTRAS = 8, 3, 80
+"""Rivals that are written out; the same if none is adequate; and one-coefficient edits tried on the best."""
+LEAST_INDEPENDENT = 30
+"""However slow a misfit is, the score takes the data as at least this many independent numbers."""
+POLISH = Marquardt(30, 1e-3, fit_noise=True)
+
+
+class Judged:
+    """A trial with its intervals."""
+
+    def __init__(self, fit: Fit, trial: Trial) -> None:
+        self.fit, self.trial = fit, trial
+        self.posterior = Posterior(Curvature(trial.fitted))
+
+    @property
+    def scaled(self) -> np.ndarray:
+        return self.trial.fitted.solution.scaled
+
+    @once
+    def intervals(self) -> Intervals:
+        space = self.fit.context.space
+        least = thresholds.RESOLUTION * np.minimum(
+            np.abs(space.values(self.scaled, space.owner) / space.slopes(self.scaled)), 1
+        )
+        half = each_entry(self.posterior.half_widths, self.posterior.curvature)
+        return Intervals(self.posterior, np.maximum(half, least * self.fit.context.dynamic))
+
+    @once
+    def found(self) -> Range:
+        return first_order(self.posterior, self.scaled, self.intervals.half)
+
+    @once
+    def left(self) -> Float[np.ndarray, " measured"]:
+        """Of the residuals, what is not noise: by their own look, or since the hybrid leaves clearly less."""
+        better = self.fit.local.posterior
+        misfit = misfit_of(self.trial.fitted, better)
+        counts = self.trial.fitted.objective.observations.counts
+        floor = np.maximum(
+            better.noise_levels() * better.curvature.fitted.solution.noise,
+            thresholds.NETS_ERROR * self.fit.context.scale,
+        )
+        freedom = np.maximum(np.minimum(better.noise.freedom, counts.sum()) * counts / counts.sum(), 1)
+        ratio = misfit.size / floor
+        worse = (ratio > thresholds.NET_FINDS_MORE) & (
+            special.chdtrc(freedom, freedom * ratio**2) < thresholds.MISFITS
+        )
+        return np.maximum(misfit.excess, worse * np.sqrt(np.maximum(misfit.size**2 - floor**2, 0)))
+
+    @once
+    def adequate(self) -> bool:
+        if not self.left.any():
+            return True
+        fit, space, curvature = self.fit, self.fit.context.space, self.posterior.curvature
+        reach = each_entry(lambda axes: reach_of(self.left, self.posterior, axes), curvature)
+        reach *= allowance_factor(fit.context) * space.slopes(self.scaled)
+        return bool(np.all(reach <= tolerances(fit, fit.baseline.trace, self.scaled)))
+
+    @property
+    def pinned(self) -> np.ndarray:
+        """The entries whose interval is centred on an edge of their range, or nearly."""
+        low, high = self.fit.context.space.bounds
+        return np.minimum(self.scaled - low, high - self.scaled) <= 1e-6
+
+
+def _obeys(bench: Bench, screen: Screen, edit: Edit, belief: Expr) -> bool:
+    """Whether an edit is as the structural beliefs in this formula say."""
+    site, eq = bench.sites[edit.site], bench.context.system.equations
+    if site.place in (Place.SENSOR, Place.INPUT) or edit.hides_a_state:
+        return False
+    term = written_out(eq, site.term) if site.term else Expr("number", value=1.0)
+    used = term.names().union(*(written_out(eq, bench.formulas[k]).names() for k in edit.variables))
+    for node in belief.walk():
+        if node == name("spatial") and any(own.op in ("laplacian", "diff") for own in term.walk()):
+            return False
+        if node.op == "dependence" and used & set(node.value):
+            return False
+        if node.op == "norm_where":
+            known = bench.context.space.known(bench.fit.adaptation.centre)
+            at = {
+                key: evaluate(arg, known, functions(np))
+                for key, arg in zip(node.value, node.args, strict=True)
+            }
+            if not screen.vanishes(edit, at):
+                return False
+    return True
+
+
+def _extras(search: Search, best: Judged) -> list[tuple[Edit, float, Range]]:
+    """The best trial with each further edit of one coefficient, to first order: its gain, and the entries.
+
+    Those that the theory can mimic almost wholly are left out. That is the blind spot.
+    """
+    bench, trial, posterior = search.bench, best.trial, best.posterior
+    screen, taken, curvature = screen_of(bench, trial.fitted), trial.key, posterior.curvature
+    edits = [
+        e for e in search.edits if e.linear and e.family not in taken and search.compatible(trial.edits, e)
+    ]
+    edits = [
+        replace(e, numbers=(0.0, *e.numbers[1:]))
+        for e in edits
+        if screen.visible_share(e) > thresholds.MIMICKED
+    ]
+    edits = sorted(edits, key=lambda edit: -edit.variables.count(ONE))[:MOST_EXTRAS]
+    spare, columns = SLOTS - len(trial.edits), []
+    for begin in range(0, len(edits), spare):
+        objective, solution = bench.start(
+            [*trial.edits, *edits[begin : begin + spare]], trial.fitted.solution
+        )
+        own = np.arange(SLOTS * NUMBERS) < len(trial.edits) * NUMBERS
+        free = objective.unknowns(solution).free({PARAMETERS: True, STARTS: True, HEADS: own})
+        columns.append(objective.linearise(solution, free).dense)
+    if not columns:
+        return []
+    effects = np.concatenate(columns, axis=1)
+    effects /= (lengths := np.linalg.norm(effects, axis=0) + 1e-300)
+    following = posterior.solve(curvature.linear.transposed(effects))
+    left = effects - curvature.linear.apply(following)
+    squares = np.sum(left**2, axis=0) + 1e-300
+    sizes = -curvature.linear.residual @ left / squares
+    errors = np.linalg.norm(posterior.noise.coloured_transposed(left), axis=0) / squares
+    found = []
+    for k in np.flatnonzero(squares > thresholds.ABSORBED_WHOLLY**2):
+        response = -curvature.of_entries(following[:, k])
+        half = np.hypot(best.intervals.half, posterior.quantile() * errors[k] * response)
+        centre = best.scaled + sizes[k] * response
+        edit = replace(edits[k], numbers=(sizes[k] / lengths[k], *edits[k].numbers[1:]))
+        found.append(
+            (edit, sizes[k] ** 2 * squares[k] / search.temperature, first_order(posterior, centre, half))
+        )
+    return found
+
+
+def _settled(search: Search) -> tuple[Judged, list[tuple[Edit, float, Range]]]:
+    """The best trial, once no further edit of one coefficient improves it; and those further edits."""
+    while True:
+        trial = search.ranked()[0]
+        search.trials[trial.key] = trial = search.fit(trial.edits, trial.fitted.solution, optimiser=POLISH)
+        best = Judged(search.bench.fit, trial)
+        extras = _extras(search, best)
+        due = [
+            edit for edit, gain, _ in sorted(extras, key=lambda e: -e[1])[:3] if gain > search.penalty([edit])
+        ]
+        due = [
+            edit
+            for edit in due
+            if trial.key | {edit.family} not in search.trials and len(trial.edits) < MOST_EDITS
+        ]
+        search.add([((*trial.edits, edit), [trial.fitted.solution]) for edit in due])
+        if search.ranked()[0] is trial:
+            return best, extras
+        search.prune()
+
+
+def _searched(bench: Bench, edits: list[Edit], misfits: bool) -> Search:
+    fit = bench.fit
+    assert fit.hybrid
+    count = len(bench.sample.observations.place)
+    search = Search(
+        bench, edits, min(2 * temperature(fit.local.posterior), max(count / LEAST_INDEPENDENT, 1))
+    )
+    guide = Fitted(smaller(fit.hybrid.objective, fit.context.plan.named_sample), fit.hybrid.solution)
+    search.run(guide if misfits else None)
+    # An explanation that fits far better than the hybrid needs finer steps than it did.
+    best = search.ranked()[0]
+    finer = accuracy.checked(best.fitted, hybrid.SOLVER_SHARE, lambda o, s: o.solve(s, FIT), coarsen=False)[0]
+    if finer.objective.predictor != bench.predictor:
+        search.refine(replace(bench, predictor=finer.objective.predictor), MOST_LISTED)
+    return search
+
+
+def _written(search: Search, judged: Judged, found: Range, score: float, *, rival: bool) -> Explanation:
+    trial, context, curvature = judged.trial, search.bench.context, judged.posterior.curvature
+    writing, space, edits = (
+        Writing(search.bench, trial.edits),
+        context.space,
+        trial.fitted.solution.correction,
+    )
+    assert isinstance(edits, Edits)
+    half = judged.posterior.half_widths(curvature.unknowns.whole({HEADS: np.diag(edits.fitted * 1.0)}))
+    ends = [
+        edits.with_weights((edits.weights + side * half).clip(*edits.bounds)).numbers() for side in (-1, 1)
+    ]
+    natural = found.natural(space).within(space)
+    parameters = {key: natural.entry(k) for k, key in enumerate(space.names)} | {
+        key: {"estimate": trial.edits[slot].numbers[k], "interval": [end[slot, k] for end in ends]}
+        for (slot, k), key in writing.names.items()
+    }
+    common = dict(
+        zip(
+            context.system.equations.parameters,
+            space.values(space.mean @ judged.scaled).tolist(),
+            strict=True,
+        )
+    )
+    return Explanation(
+        says=writing.says(),
+        condition=writing.condition(),
+        kinds=list(dict.fromkeys(edit.kind for edit in trial.edits)),
+        equations=writing.equations,
+        terms=writing.terms(),
+        adequate=judged.adequate,
+        rival=rival,
+        score=score,
+        error=trial.fitted.error(),
+        parameters=plain(parameters),
+        common=common,
+        scaled=np.array(found),
+        keys=writing.keys(common, (ends[1] - ends[0]) / 2),
+    )
+
+
+def _details(best: Judged, found: Range) -> dict[str, Any]:
+    """What else the results say of the model that gives the estimates."""
+    posterior, context, intervals = best.posterior, best.fit.context, best.intervals
+    starts = quantities.starts(posterior.curvature, posterior.half_widths)
+    derived = {}
+    if context.system.derived:
+        values = quantities.derived(context, best.scaled)
+        ends = values.around(posterior.half_widths(posterior.curvature.by_entries(values.slopes)))
+        derived = {key: ends.entry(k) for k, key in enumerate(values.names)}
+    reasons = open_sides(intervals, found, np.ones(len(best.scaled), bool))
+    reasons |= dict.fromkeys(np.flatnonzero(intervals.flat).tolist(), FLAT)
+    return plain(
+        {
+            "initial": {key: own for key, own in starts.items() if not key.startswith(HIDDEN_NAME)},
+            "derived": derived,
+            "correlations": quantities.correlations(
+                posterior, posterior.curvature.by_entries(context.space.mean.T)
+            ),
+            "unidentifiable": [reasons.get(k) for k in range(len(best.scaled))],
+        }
+    )
+
+
+def explain(fit: Fit, *, misfits: bool, restricted: bool, belief: Expr | None) -> Explanations:
+    """`restricted` keeps to the study's nets, and `belief` to a structural one, unless nothing is then
+    adequate."""
+    assert fit.hybrid
+    predictor = max(
+        (own.objective.predictor for own in (fit.theory, fit.hybrid)), key=lambda p: p.evaluations
+    )
+    if fit.hybrid.objective.predictor.method == predictor.method:
+        predictor = fit.hybrid.objective.predictor
+    bench = Bench(fit, predictor)
+    edits = bench.in_the_nets() if restricted else bench.anywhere()
+    if belief:
+        screen = screen_of(bench, bench.start((), fit.theory.solution))
+        edits = [edit for edit in edits if _obeys(bench, screen, edit, belief)]
+    search = _searched(bench, edits, misfits)
+    best, extras = _settled(search)
+    near = [t for t in search.ranked() if search.score(t) <= search.score(best.trial) + thresholds.RIVALS]
+    # One that only adds edits to a better one says nothing that the further edits do not.
+    near = [t for k, t in enumerate(near) if not any(better.key < t.key for better in near[:k])]
+    judged = [best, *(Judged(fit, trial) for trial in near[1:])]
+    rivals = [own for own in judged if own.adequate and not (own.pinned & ~best.pinned).any()] * best.adequate
+    found = (
+        best.intervals.profiled(best.found, np.ones(len(best.scaled), bool)) if best.adequate else best.found
+    )
+    listed = [
+        _written(
+            search,
+            own,
+            found if own is best else own.found,
+            search.score(own.trial) - search.score(best.trial),
+            rival=best.adequate,
+        )
+        for own in (rivals[:MOST_LISTED] or judged[:MOST_INADEQUATE])
+    ]
+    if not rivals:
+        return Explanations(listed)
+    ranges = [found, *(own.found for own in rivals[1:]), *(own for _, _, own in extras)]
+    likely = np.array(
+        [np.min([own.low for own in ranges], axis=0), np.max([own.high for own in ranges], axis=0)]
+    )
+    return Explanations(listed, likely, at_noise=not best.left.any(), **_details(best, found))
