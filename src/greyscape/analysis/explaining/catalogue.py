@@ -13,6 +13,7 @@ from greyscape.analysis.explaining.sites import Place, Site
 from greyscape.model.edits import NUMBERS, ONE, SLOTS, Edits, Shape
 from greyscape.study.expressions import Expr
 
+MOST_EDITS = SLOTS - 1
 FEW_VARIABLES = 3
 """Up to this many, products of three are tried too."""
 JUMP_WIDTH = 0.005
@@ -101,6 +102,10 @@ class Edit:
             )
         numbers[index] = place
         return replace(self, numbers=(numbers[0], numbers[1], numbers[2]))
+
+
+def key_of(edits: Sequence[Edit]) -> frozenset[Any]:
+    return frozenset(edit.family for edit in edits)
 
 
 def compiled_edits(edits: Sequence[Edit], own: tuple[Expr, ...]) -> Edits:

@@ -12,9 +12,9 @@ from scipy import special
 from greyscape.analysis import quantities
 from greyscape.analysis.allowance import allowance_factor, tolerances
 from greyscape.analysis.explaining.bench import Bench
-from greyscape.analysis.explaining.catalogue import Edit
+from greyscape.analysis.explaining.catalogue import MOST_EDITS, Edit
 from greyscape.analysis.explaining.screen import Screen, screen_of
-from greyscape.analysis.explaining.search import FIT, MOST_EDITS, Search, Trial, temperature
+from greyscape.analysis.explaining.search import FIT, Search, Trial, temperature
 from greyscape.analysis.explaining.sites import HIDDEN_NAME, Place, written_out
 from greyscape.analysis.explaining.writing import Writing
 from greyscape.analysis.intervals import Intervals, first_order
@@ -195,7 +195,7 @@ def _searched(bench: Bench, edits: list[Edit], misfits: bool) -> Search:
         bench, edits, min(2 * temperature(fit.local.posterior), max(count / LEAST_INDEPENDENT, 1))
     )
     guide = Fitted(smaller(fit.hybrid.objective, fit.context.plan.named_sample), fit.hybrid.solution)
-    search.run(guide if misfits else None)
+    search.run(guide if misfits or fit.context.data.grid else None)
     # An explanation that fits far better than the hybrid needs finer steps than it did.
     best = search.ranked()[0]
     finer = accuracy.checked(best.fitted, hybrid.SOLVER_SHARE, lambda o, s: o.solve(s, FIT), coarsen=False)[0]

@@ -9,27 +9,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from greyscape.analysis.explaining.beam import COLLINEAR, Beam
 from greyscape.analysis.explaining.bench import Bench
-from greyscape.analysis.explaining.catalogue import Edit
+from greyscape.analysis.explaining.catalogue import MOST_EDITS, Edit, key_of
 from greyscape.analysis.explaining.screen import Screen, screen_of
 from greyscape.analysis.explaining.sites import Place
 from greyscape.fitting import shooting, thresholds
 from greyscape.fitting.objective import Fitted, Solution
 from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.posterior import Curvature, Posterior
-from greyscape.model.edits import NUMBERS, SLOTS, Edits
+from greyscape.model.edits import Edits
 from greyscape.model.runtime import in_parallel
 
-MOST_EDITS = SLOTS - 1
-ROUNDS, BEAM, BRANCHES = 5, 4, 10
-"""Of screening; sets of each size that a screen extends; and the best extensions of each that it keeps."""
+ROUNDS = 5
+"""Of screening. It ends sooner, once the best has not changed."""
+MORE_RIVALS = 4
+"""Sets that are fitted besides, if they look as good as the best. Weak data leave many."""
 FITTED, FITTED_OTHERS = 8, 2
 """Sets that are fitted after a screen: of the size that looks best, and of each other size."""
 MARGIN = 20.0
 """Points by which a set may look worse than the best of its size or less, and still be fitted."""
 FIRST_ORDER_ERROR = {"network": 1e-3, "explanation": 3e-5}
 """The share of the squares to be explained that a screen's own error may be, at each kind of path."""
-COLLINEAR = 1e-6
 FAR = 0.1
 """An error, in units of the data's variance, from which a fit begins on short segments."""
 FIT, BRIEF = Marquardt(20, 0.1, fit_noise=True), Marquardt(6, 0.5, fit_noise=True)
@@ -42,11 +43,7 @@ class Trial(NamedTuple):
 
     @property
     def key(self) -> frozenset[Any]:
-        return _key(self.edits)
-
-
-def _key(edits: Sequence[Edit]) -> frozenset[Any]:
-    return frozenset(edit.family for edit in edits)
+        return key_of(self.edits)
 
 
 def temperature(posterior: Posterior) -> float:
@@ -126,70 +123,26 @@ class Search:
     ) -> Iterator[tuple[list[Edit], Solution]]:
         """The sets that look best and have not been fitted well, with starts. `kept` are the path's own."""
         edits = [*kept, *self.edits]
-        effects = screen.effects(edits)
-        lengths = np.linalg.norm(effects, axis=2, keepdims=True) + 1e-300
-        flat = (effects / lengths).reshape(-1, effects.shape[2])
-        used = np.flatnonzero(lengths.ravel() > 1e-299)
-        flat[used] = screen.unexplained(flat[used].T).T
-        columns, target = flat.reshape(effects.shape), screen.unexplained(screen.target[:, None])[:, 0]
-        grams, costs = (
-            columns @ columns.transpose(0, 2, 1),
-            np.array([self.penalty([edit]) for edit in edits]),
-        )
-        floor = error * target @ target + 1e-300
-        scores: dict[tuple[int, ...], float] = {}
-
-        def score(squares: Any, cost: Any) -> Any:
-            return screen.count * np.log(np.maximum(squares, 0) + floor) / self.temperature + cost
-
-        def extend(chosen: tuple[int, ...]) -> None:
-            own = columns[list(chosen)].reshape(-1, len(target))
-            powers, axes = np.linalg.eigh(own @ own.T)
-            basis = (axes[:, powers > COLLINEAR] / np.sqrt(powers[powers > COLLINEAR])).T @ own
-            left = target - basis.T @ (basis @ target)
-            products = (flat @ np.c_[basis.T, left]).reshape(len(edits), NUMBERS, -1)
-            shared, pulls = products[..., :-1], products[..., -1:]
-            fresh = grams - shared @ shared.transpose(0, 2, 1) + COLLINEAR * np.eye(NUMBERS)
-            gains = np.sum(pulls * np.linalg.solve(fresh, pulls), axis=(1, 2))
-            scores[chosen] = score(left @ left, costs[list(chosen)].sum())
-            looks, families = score(left @ left - gains, costs[list(chosen)].sum() + costs), set()
-            for k in np.argsort(looks, kind="stable").tolist():
-                if edits[k].family not in families and self.compatible([edits[j] for j in chosen], edits[k]):
-                    families.add(edits[k].family)
-                    scores[tuple(sorted((*chosen, k)))] = looks[k]
-                    if len(families) == BRANCHES:
-                        break
-
-        def best(size: int) -> list[tuple[int, ...]]:
-            found: dict[frozenset[Any], tuple[int, ...]] = {}
-            for chosen in sorted((own for own in scores if len(own) == size), key=scores.__getitem__):
-                found.setdefault(_key([edits[k] for k in chosen]), chosen)
-            return list(found.values())
-
-        for size in range(MOST_EDITS):
-            own = [c for c in itertools.combinations(range(len(kept)), size) if size >= len(kept) - 1]
-            for chosen in dict.fromkeys([*own, *best(size)[:BEAM]] or [()]):
-                extend(chosen)
-        for size in range(2, MOST_EDITS + 1):  # An edit that was chosen early may be better swapped.
-            for chosen in best(size)[:1]:
-                for fewer in itertools.combinations(chosen, size - 1):
-                    extend(fewer)
+        beam = Beam(screen, edits, np.array([self.penalty([edit]) for edit in edits]), self.compatible)
+        scores = beam.scores(self.temperature, error, len(kept))
         least, best_size = scores[()], len(min(scores, key=scores.__getitem__))
         for size in range(1, MOST_EDITS + 1):
-            sets = best(size)
-            better = bool(sets) and scores[sets[0]] < least
+            sets = beam.best(scores, size)
+            gains = bool(sets) and scores[sets[0]] < least
             least = min([least, *(scores[chosen] for chosen in sets[:1])])
             # A set that only adds to a better one is left to the rivals' one more edit.
-            sets = [
-                c
-                for c in sets
-                if scores[c] < least + MARGIN * (better or size == 1) and not _needless(c, scores)
-            ]
-            for chosen in sets[: FITTED if size in (best_size, max(len(kept), 1)) else FITTED_OTHERS]:
-                own_edits = [edits[k] for k in chosen]
-                if self._worth_fitting(_key(own_edits)):
-                    index = list(chosen)
-                    yield screen.start(own_edits, effects[index], columns[index] * lengths[index])
+            sets = [own for own in sets if not _needless(own, scores)]
+            near = [own for own in sets if scores[own] < least + MARGIN * (gains or size == 1)]
+            count = FITTED if size in (best_size, max(len(kept), 1)) else FITTED_OTHERS
+            # Numbers inside an edit make it look better than it is, so the best plain sum is always tried.
+            plain = [own for own in sets if all(edits[k].linear for k in own)][: int(gains)]
+            close = [own for own in near[count:] if scores[own] < least + thresholds.RIVALS and bool(kept)]
+            due = (
+                own
+                for own in dict.fromkeys([*plain, *near[:count], *close])
+                if self._worth_fitting(key_of([edits[k] for k in own]))
+            )
+            yield from map(beam.start, itertools.islice(due, count + 1 + MORE_RIVALS))
 
     def _worth_fitting(self, key: frozenset[Any]) -> bool:
         """A set that fitted badly gets one more try, from a path nearer to the data."""
@@ -243,7 +196,7 @@ class Search:
         best = None
         while best is not (best := self.ranked()[0]) and best.edits:
             fewer = itertools.combinations(best.edits, len(best.edits) - 1)
-            self.add([(own, [best.fitted.solution]) for own in fewer if _key(own) not in self.trials])
+            self.add([(own, [best.fitted.solution]) for own in fewer if key_of(own) not in self.trials])
         self.temperature = min(temperature(Posterior(Curvature(self.ranked()[0].fitted))), self._hottest)
 
     def refine(self, bench: Bench, count: int) -> None:
