@@ -55,7 +55,7 @@ def test_every_key_of_the_results_is_described(python_page):
         return {key for name, item in items for key in {name} | keys(item) if isinstance(key, str)}
 
     results = python_page["result"].explore("corr").to_dict()
-    own = {"a", "y", "norm", "corr", *results["run"]["versions"]}
+    own = {"a", "a1", "y", "norm", "corr", *results["run"]["versions"]}
     assert keys(results) - own - set(re.findall(r"`(\w+)`", text("results"))) == set()
 
 
@@ -76,6 +76,13 @@ def test_every_command_and_option_is_described():
         assert f"`greyscape {name}" in page
         for option in (option for parameter in command.params for option in parameter.opts):
             assert not option.startswith("--") or option in page, option
+
+
+def test_the_explanation_is_as_the_page_says():
+    results = run("explanations")["results"]
+    found, (term, *_) = results["parameters"]["r"], results["missing"]["terms"]["n"]
+    assert (found["estimate"], found["verdict"]) == (pytest.approx(0.6, rel=0.02), "explained")
+    assert float(term["formula"].removesuffix("*n^2")) == pytest.approx(-0.06, rel=0.03)
 
 
 def test_the_blind_spot_is_as_the_page_says():
