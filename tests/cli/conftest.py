@@ -55,4 +55,6 @@ def project(finished, tmp_path, monkeypatch):
 
 @pytest.fixture
 def contents():
-    return lambda folder: {path.name: path.read_bytes() for path in folder.iterdir()}
+    return lambda folder: {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }

@@ -13,6 +13,8 @@ def test_it_opens_explores_and_confirms(tmp_path, command):
     assert before["format"] == 1
     result = gs.load_result(run)
     assert result.parameters.negligible.to_dict() == {"a": False, "b": True}
+    assert (result.to_dict()["explanations"], result.fit.predict_with) == ([], before["predict_with"])
+    assert result.parameters.likely_low.isna().all()
     assert "Statistics" not in str(result)
     assert "zero within its tolerance, for b." in result._repr_html_()
     assert command("explore", run, "--regularizer", "twice=2*norm").status == 0

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from greyscape.analysis.explained import as_theory, best_of, restated
+from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit, second_order
 from greyscape.fitting.objective import Fitted
 from greyscape.fitting.optimise import Marquardt
@@ -15,11 +18,29 @@ from greyscape.fitting.unknowns import PARAMETERS
 from greyscape.study.errors import StudyError, quoted
 
 
+class Choice(NamedTuple):
+    """Where a model is to be found."""
+
+    fit: Fit
+    part: str
+    context: Context
+    """The data to predict, as that fit's equations name them."""
+
+
+def choice(fit: Fit, using: str, context: Context) -> Choice:
+    """The best explanation is the theory of a fit of its own. Every other model is a part of this one."""
+    if using != "explanation":
+        return Choice(fit, using, context)
+    best = best_of(fit, "predict with the explanation")
+    return Choice(as_theory(fit, best), "theory", restated(context, best))
+
+
 def part(fit: Fit, using: str) -> Fitted:
     """The theory, the hybrid or the network alone."""
     if using not in ("theory", "hybrid", "network"):
         raise StudyError(
-            f"There is no {quoted(using)} model to predict with. Choose hybrid, theory or network."
+            f"There is no {quoted(using)} model to predict with. Choose explanation, hybrid, theory "
+            "or network."
         )
     if using == "theory":
         return fit.theory

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from greyscape.analysis.estimates import Estimate
+from greyscape.analysis.explained import restated
 from greyscape.analysis.quantities import Range
 from greyscape.analysis.theory_only import TheoryOnly
 from greyscape.data.dataset import Dataset
 from greyscape.data.splits import sealed_rows, take
 from greyscape.fitting.context import Context
+from greyscape.fitting.explanations import Explanation
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.monitor import Monitor
 from greyscape.fitting.stages import Job, fit_study
 from greyscape.study.errors import StudyError
 from greyscape.study.expressions import Expr
 
+Belief = Expr | Explanation
+"""What is confirmed: a regularizer, or an explanation."""
 
-def _sealed_context(fit: Fit, source: Dataset) -> Context:
+
+def _sealed_context(fit: Fit, source: Dataset, belief: Belief) -> Context:
     context, spec = fit.context, fit.context.spec
     if source.sha256 != context.data.sha256:
         raise StudyError(
@@ -28,24 +34,35 @@ def _sealed_context(fit: Fit, source: Dataset) -> Context:
         )
     data, sealed = sealed_rows(source, spec.split.confirm, dynamic=context.dynamic)
     rows = np.flatnonzero(np.isin(data.series, data.series[sealed]) if context.dynamic else sealed)
-    spec = spec.model_copy(update={"split": type(spec.split)(validation=0)})
+    context = replace(context, data=take(data, rows))
+    if isinstance(belief, Explanation):
+        context = restated(context, belief)
+    spec = context.spec.model_copy(update={"split": type(spec.split)(validation=0)})
     if not fit.adapt:  # A hybrid that failed is not tried again.
         spec = spec.model_copy(update={"fit": type(spec.fit)(nets=False, solver=spec.fit.solver)})
-    return Context.of(spec, context.system, take(data, rows), sealed[rows])
+    return Context.of(spec, context.system, context.data, sealed[rows])
 
 
-def _found(fit: Fit, formula: Expr) -> Range:
-    return (Estimate(fit, formula) if fit.adapt else TheoryOnly(fit)).found.natural(fit.context.space)
+def _found(fit: Fit, belief: Belief) -> Range:
+    if not fit.adapt:
+        found = TheoryOnly(fit).found
+    else:
+        found = Range(*belief.scaled) if isinstance(belief, Explanation) else Estimate(fit, belief).found
+    return found.natural(fit.context.space)
 
 
-def confirm(fit: Fit, source: Dataset, formula: Expr, monitor: Monitor, module: Any = None) -> dict[str, Any]:
+def confirm(
+    fit: Fit, source: Dataset, belief: Belief, monitor: Monitor, module: Any = None
+) -> dict[str, Any]:
     """For each parameter: the estimate on the sealed rows of `source`, and how it differs from the fit's."""
-    context = _sealed_context(fit, source)
+    context = _sealed_context(fit, source, belief)
     again = fit_study(context, Job(fit.seed, monitor, module))
     monitor.step("finding the minimum")
-    before, after = _found(fit, formula), _found(again, formula)
+    before, after = _found(fit, belief), _found(again, belief)
     places, parameters = {key: k for k, key in enumerate(fit.context.space.names)}, {}
     for k, key in enumerate(context.space.names):
+        if key not in places:  # It is one of the explanation's own numbers.
+            continue
         j, parameter = places[key], context.system.parameters[context.space.owner[k]]
         difference = after.estimate[k] - before.estimate[j]
         if parameter.periodic:

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from greyscape.analysis import placing
-from greyscape.analysis.choosing import part
+from greyscape.analysis.choosing import choice, part
 from greyscape.analysis.estimates import surface_of
+from greyscape.analysis.explained import default_model, explanations_of
 from greyscape.analysis.prediction import Predicted
 from greyscape.analysis.surface import Surface
 from greyscape.api.admission import admit
@@ -60,9 +61,10 @@ class Fit:
         return self.core.adapt
 
     @property
+    @computing()
     def predict_with(self) -> str:
-        """The model that forecast the held-out rows best: "theory", unless "hybrid" clearly did."""
-        return self.core.predict_with
+        """As in the results: "explanation", "hybrid" or "theory". It takes the search for explanations."""
+        return default_model(self.core)
 
     @computing()
     def landscape(self, regularizer: str | Callable[[Terms], Any] = "norm", on: Any = None) -> Landscape:
@@ -118,25 +120,27 @@ class Fit:
     ) -> Prediction:
         """Simulate each series of `data` from its start. Without `data`, those of the fit.
 
-        `using` is "theory", "hybrid" or "network", and by default `predict_with`. `at` sets parameters.
-        Hidden starts are estimated from the first `warmup` rows. `overrides` change keys of `[data]`.
+        `using` is "explanation", "theory", "hybrid" or "network", and by default `predict_with`. `at` sets
+        parameters. Hidden starts are estimated from the first `warmup` rows. `overrides` change keys of
+        `[data]`.
         """
         if warmup is not None and not (isinstance(warmup, int | np.integer) and warmup >= 1):
             raise StudyError("warmup: it counts measured rows. Give a whole number from 1.")
         if overrides and data is None:
             raise StudyError("overrides: they say how to read `data`. Give the data too.")
-        using, context = using or self.predict_with, self.core.context
+        context = self.core.context
         if data is not None:
             context = replace(context, data=self._read(data, overrides), only=None)
-        predicted = Predicted(self.core, using, context, dict(at or {}), warmup)
+        using = using or self.predict_with
+        predicted = Predicted(*choice(self.core, using, context), dict(at or {}), warmup)
         predicted.fitted  # noqa: B018  A wrong model or value is refused here, and not on first use.
-        return Prediction(predicted)
+        return Prediction(using, predicted)
 
     @computing()
     def model(self, using: str | None = None) -> FittedModel:
         """The model that `predict` simulates, as functions. A parameter with `per` takes its common value."""
-        core, equations = self.core, self.core.context.system.equations
-        objective, solution = part(core, using or self.predict_with)
+        core, using, context = choice(self.core, using or self.predict_with, self.core.context)
+        (objective, solution), equations = part(core, using), context.system.equations
         for lacks, what in (
             (equations.grid, "a grid"),
             (equations.delays, "a delay"),
@@ -155,8 +159,9 @@ class Fit:
             objective.model, Numbers(core.context.setting, solution.correction, simulated, reported)
         )
 
+    @computing()
     def save(self, path: Pathlike) -> None:
-        """Write one file. It holds the data that were fitted, but never the sealed rows.
+        """Write one file. It holds the explanations and the data that were fitted, but never the sealed rows.
 
         It replaces an earlier fit, and no other file.
         """
@@ -179,7 +184,8 @@ def _sources(study: Study, folder: Path | None = None) -> set[Path | int]:
 
 
 def stored(fit: Fit, path: Path) -> Content:
-    return lambda file: archive.write(file, fits.to_tree(fit.core, fit.study, path))
+    tree = fits.to_tree(fit.core, explanations_of(fit.core), fit.study, path)
+    return lambda file: archive.write(file, tree)
 
 
 def _file(path: Pathlike) -> Path:

@@ -32,11 +32,8 @@ _RECOGNISERS = {
 class Prediction:
     """Everything is computed on first use."""
 
+    using: str
     _predicted: Predicted
-
-    @property
-    def using(self) -> str:
-        return self._predicted.using
 
     @property
     def kind(self) -> str:

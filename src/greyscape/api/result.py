@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from greyscape.analysis.confirm import confirm
+from greyscape.analysis.confirm import Belief, confirm
 from greyscape.analysis.confirmation import is_independent, with_confirmations
 from greyscape.analysis.exhibits.gallery import Gallery
+from greyscape.analysis.explained import best_of
 from greyscape.analysis.findings import findings
 from greyscape.analysis.regularizers import edge_warnings, plain, regularizer_findings
 from greyscape.api.fit import Fit, Progress
@@ -109,11 +110,36 @@ class Result:
         results["warnings"] = list(dict.fromkeys([*results["warnings"], *edge_warnings(core, tree)]))
         return Result(self.fit, results, gallery)
 
-    @computing()
-    def confirm(self, regularizer: str | None = None, *, progress: Progress | None = None) -> Result:
-        """Estimate afresh on the sealed rows, under this one regularizer. A fit with no nets takes none.
+    def _to_confirm(self, regularizer: str | None, using: str | None) -> tuple[Belief, str, str]:
+        """The belief, and its name and formula for the log."""
+        core, results = self.fit.core, self._results
+        if using not in (None, "explanation"):
+            raise StudyError(
+                f"There is no {quoted(using)} to confirm with. Choose explanation, or name a regularizer."
+            )
+        if using and regularizer:
+            raise StudyError("Confirm one thing: the explanation, or a regularizer. Leave the other out.")
+        explained = any(entry["decided_by"] == "explanation" for entry in results["parameters"].values())
+        if using or (explained and regularizer is None):
+            best = best_of(core, "confirm the explanation")
+            return best, "the best explanation", best.says
+        if core.adapt and regularizer is None:
+            raise StudyError("regularizer: name the one belief that you have settled on, such as `norm`.")
+        regularizer = regularizer or "norm"
+        formula = self._formula(regularizer)
+        tree = parse_regularizer(formula, core.context.system)
+        if not core.adapt:
+            return tree, "the theory alone", "the theory alone"
+        return tree, regularizer, results["regularizers"].get(regularizer, {}).get("formula", formula)
 
-        A parameter that differs there is no longer stable. Only the first fit of those rows is independent.
+    @computing()
+    def confirm(
+        self, regularizer: str | None = None, *, using: str | None = None, progress: Progress | None = None
+    ) -> Result:
+        """Estimate afresh on the sealed rows, under this one regularizer or with `using="explanation"`.
+
+        With neither, it confirms the explanation that gave the estimates, or a theory that has no nets.
+        A parameter that differs there can no longer be used. Only the first fit of those rows is independent.
         """
         study, core, results = self.fit.study, self.fit.core, self.to_dict()
         if not study.spec.split.confirm:
@@ -121,18 +147,11 @@ class Result:
                 f"{study.origin}, split.confirm: no rows were sealed, so there is nothing to confirm on.\n"
                 "Set confirm = 0.2 under [split] before you explore, and run the study again."
             )
-        if core.adapt and regularizer is None:
-            raise StudyError("regularizer: name the one belief that you have settled on, such as `norm`.")
-        regularizer = regularizer or "norm"
-        formula = self._formula(regularizer)
-        tree = parse_regularizer(formula, core.context.system)
+        belief, name, text = self._to_confirm(regularizer, using)
         if study.frame is None and not study.spec.data.file:
             raise StudyError("The sealed rows were in memory. Open the fit with its study: study=study.")
-        found = confirm(core, load(study)[1], tree, Reporter(progress), study.network)
-        text = results["regularizers"].get(regularizer, {}).get("formula", formula)
-        if not core.adapt:
-            regularizer = text = "the theory alone"
-        logged: dict[str, Any] = {"command": "confirm", "name": regularizer, "formula": text}
+        found = confirm(core, load(study)[1], belief, Reporter(progress), study.network)
+        logged: dict[str, Any] = {"command": "confirm", "name": name, "formula": text}
         logged |= {
             "independent": is_independent(results),
             "rows_seen": results["data"].get("sealed_rows_seen", 0),

@@ -9,13 +9,14 @@ from typing import Any
 
 from greyscape.analysis.confirmation import with_confirmations
 from greyscape.analysis.exhibits.gallery import Gallery
+from greyscape.analysis.explained import explanations_of, study_of
 from greyscape.api.fit import Fit, Pathlike, Progress, as_study, fit, load, stored
 from greyscape.api.history import inherit, sealed_data
 from greyscape.api.result import Result, analyse, as_analysed
 from greyscape.report.embedding import exhibits_in
 from greyscape.report.equations import as_fitted
 from greyscape.report.tables import csv_text
-from greyscape.store import folder, ledger
+from greyscape.store import folder, ledger, written_studies
 from greyscape.store.files import Content, write_together
 from greyscape.store.fits import describes
 from greyscape.store.folder import Folder
@@ -31,8 +32,25 @@ def _files(result: Result, out: Path) -> dict[Path, Content]:
     }
 
 
+def _studies(fitted: Fit, results: dict[str, Any], out: Path, earlier: set[Path]) -> dict[Path, Content]:
+    """Each explanation as a study file. Its entry in `results` gets the file's name."""
+    files: dict[Path, Content] = {}
+    pairs = zip(explanations_of(fitted.core).listed, results["explanations"], strict=True)
+    for number, (explanation, entry) in enumerate(pairs, 1):
+        path = written_studies.place_for(number, out / folder.EXPLANATIONS, earlier)
+        try:
+            files[path] = written_studies.study_file(study_of(explanation), fitted.study, path)
+        except StudyError as error:  # It may be past a limit that the user's own study is just within.
+            results["warnings"].append(
+                f"Explanation {number} has no study file. {' '.join(str(error).split())}"
+            )
+        else:
+            entry["study"] = path.relative_to(out).as_posix()
+    return files
+
+
 def run(study: Study | Pathlike, out: Pathlike, seed: int = 0, *, progress: Progress | None = None) -> Result:
-    """Fit and analyse, and write the saved fit, the results and the report into the folder `out`.
+    """Fit and analyse, and write the saved fit, the results, the report and the explanations into `out`.
 
     The log of the earlier runs there is kept: what was tried stays tried, and fitted rows stay seen.
     """
@@ -46,13 +64,16 @@ def run(study: Study | Pathlike, out: Pathlike, seed: int = 0, *, progress: Prog
         if progress:
             progress("drawing the report", None)
         results, records = inherit(results, fitted.core.context.data, sealed, Folder(out))
+        earlier = written_studies.replaceable(out / folder.EXPLANATIONS, study)
+        studies = _studies(fitted, results, out, earlier)
         result = Result(fitted, results, Gallery(fitted.core))
         # The ledger moves first, so that no kill leaves results whose rows it does not know.
         files: dict[Path, Content] = {
             out / folder.LEDGER: lambda file: ledger.write(file, records),
             out / folder.FIT: stored(fitted, out / folder.FIT),
         }
-        write_together(files | _files(result, out))
+        write_together(files | studies | _files(result, out))
+        written_studies.remove(earlier - studies.keys())
     with contextlib.suppress(OSError):  # The results are in place, and a checkpoint left over does no harm.
         (out / folder.CHECKPOINT).unlink()
     return result

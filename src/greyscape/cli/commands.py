@@ -137,7 +137,8 @@ def predict(
     data: Annotated[Path, Argument(help="The file to predict.")],
     out: Annotated[Path | None, Option(metavar="FILE", help=".csv or .npz. Default: print the CSV.")] = None,
     using: Annotated[
-        str | None, Option("--with", metavar="hybrid|theory", help="Default: `predict_with` of the results.")
+        str | None,
+        Option("--with", metavar="explanation|hybrid|theory", help="Default: `predict_with` of the results."),
     ] = None,
     at: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="Set a parameter; may be repeated.")
@@ -166,7 +167,11 @@ def confirm(
     folder: RunFolder,
     regularizer: Annotated[
         str | None,
-        Option(metavar="NAME", help="The one belief that you have settled on, if the fit has nets."),
+        Option(metavar="NAME", help="The one belief that you have settled on, in place of an explanation."),
+    ] = None,
+    using: Annotated[
+        str | None,
+        Option("--with", metavar="explanation", help="The default, if the estimates are the best one's."),
     ] = None,
     data: Annotated[
         list[Path] | None, Option(metavar="FILE", help="Where the study's data are now, if they have moved.")
@@ -181,7 +186,7 @@ def confirm(
         if data:
             moved = before.fit.study.replace(file=[path.absolute() for path in data])
             before = replace(before, fit=replace(before.fit, study=moved))
-        return before.confirm(regularizer, progress=progress)
+        return before.confirm(regularizer, using=using, progress=progress)
 
     with shown() as progress:
         result = amend(folder, confirmed, progress)

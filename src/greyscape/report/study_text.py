@@ -9,6 +9,9 @@ from typing import Any
 
 from greyscape.study.schema import Spec
 
+_NOT_LITERAL = re.compile(r"'''|[\x00-\x08\x0b-\x1f\x7f]")
+"""What TOML's text of several lines cannot hold without escapes."""
+
 
 def _key(key: str) -> str:
     return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
@@ -19,9 +22,9 @@ def _value(value: Any) -> str:
         return "{ " + ", ".join(f"{_key(k)} = {_value(v)}" for k, v in value.items() if v is not None) + " }"
     if isinstance(value, list):
         return f"[{', '.join(map(_value, value))}]"
-    if isinstance(value, str) and "\n" in value and "'''" not in value:
+    if isinstance(value, str) and "\n" in value and not _NOT_LITERAL.search(value):
         return f"'''\n{value}'''"
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def study_text(spec: Spec) -> str:
@@ -29,6 +32,10 @@ def study_text(spec: Spec) -> str:
     keys = spec.model_dump(mode="json", exclude_defaults=True)
     if paths := keys.get("data", {}).get("file"):
         keys["data"]["file"] = [PurePath(p).name if PurePath(p).is_absolute() else p for p in paths]
+    return toml_text(keys)
+
+
+def toml_text(keys: dict[str, Any]) -> str:
     lines = [f"{key} = {_value(value)}" for key, value in keys.items() if not isinstance(value, dict)]
     for name, table in keys.items():
         if isinstance(table, dict) and table:

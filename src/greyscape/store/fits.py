@@ -11,9 +11,11 @@ import numpy as np
 
 from greyscape.data.dataset import Dataset
 from greyscape.fitting.context import Context
+from greyscape.fitting.explanations import Explanations
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.plan import Plan
 from greyscape.store import archive, format1
+from greyscape.store.explanations import explanations_from_tree, explanations_to_tree
 from greyscape.store.parts import encoder_from_tree, encoder_to_tree, part_from_tree, part_to_tree, picked
 from greyscape.store.studies import other_study, study_from_tree, study_to_tree
 from greyscape.study.errors import StudyError
@@ -37,7 +39,7 @@ _FIT = (
 )
 
 
-def to_tree(fit: Fit, study: Study, path: Path) -> dict[str, Any]:
+def to_tree(fit: Fit, explanations: Explanations, study: Study, path: Path) -> dict[str, Any]:
     """`path` is where it will be saved."""
     saved = study_to_tree(study, path) | {"links": fit.context.system.links}
     return {
@@ -47,6 +49,7 @@ def to_tree(fit: Fit, study: Study, path: Path) -> dict[str, Any]:
         "plan": asdict(fit.context.plan),
         "parts": {key: part_to_tree(part) for key, part in picked(fit, _PARTS).items() if part},
         "fit": picked(fit, _FIT) | {"reader": fit.reader and encoder_to_tree(fit.reader)},
+        "explanations": explanations_to_tree(explanations),
     }
 
 
@@ -64,7 +67,8 @@ def load(path: Path, given: Study | None = None) -> tuple[Fit, Study]:
             key: part_from_tree(part, context, study.network) for key, part in tree["parts"].items()
         }
         reader = own["reader"] and encoder_from_tree(own["reader"])
-        fit = Fit(**parts, **{key: own[key] for key in _FIT}, reader=reader)
+        explanations = explanations_from_tree(tree["explanations"])
+        fit = Fit(**parts, **{key: own[key] for key in _FIT}, reader=reader, explanations=explanations)
     except StudyError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:

@@ -14,6 +14,7 @@ from greyscape.store import archive, ledger, ownership
 
 FIT, RESULTS, REPORT, PARAMETERS = "fit.npz", "results.json", "report.html", "parameters.csv"
 CHECKPOINT, LEDGER, LOCK = "checkpoint.npz", ".greyscape-rows.npz", ".greyscape-lock"
+EXPLANATIONS = "explanations"
 
 _RECOGNISERS: dict[str, ownership.Recogniser] = {
     FIT: archive.is_fit,
@@ -35,6 +36,7 @@ class Folder:
 
     def check_writable(self) -> None:
         ownership.claim({self.path / name: is_own for name, is_own in _RECOGNISERS.items()})
+        ownership.claim_folder(self.path / EXPLANATIONS)
 
     @contextmanager
     def locked(self, progress: Callable[[str, float | None], object] | None = None) -> Iterator[None]:

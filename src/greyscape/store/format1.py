@@ -7,6 +7,15 @@ from typing import Any
 Tree = dict[str, Any]
 
 _KINDS = {"features": "features", "deep": "perceptron", "module": "module"}
+_NO_EXPLANATIONS: Tree = {
+    "listed": [],
+    "likely": None,
+    "at_noise": False,
+    "initial": {},
+    "derived": {},
+    "correlations": {},
+    "unidentifiable": [],
+}
 _USABLE = "You can use it, provided that"
 _NEGLIGIBLE = (
     "It is negligible: zero is within its tolerance, so its own digits may mean nothing. "
@@ -53,6 +62,7 @@ def converted(tree: Tree) -> Tree:
     }
     return tree | {
         "plan": None,
+        "explanations": _NO_EXPLANATIONS,
         "parts": parts | {"tested_theory": tested},
         "fit": fit | {"reader": fit["reader"] and fit["reader"] | activation, "failure": None},
     }
@@ -62,14 +72,15 @@ def _parameter(entry: Tree) -> Tree:
     estimate, tolerance = entry["estimate"], entry["tolerance"]
     negligible = None not in (estimate, tolerance) and abs(estimate) <= tolerance
     step = entry["next_step"].replace(_USABLE, _NEGLIGIBLE) if negligible else entry["next_step"]
-    return entry | {"negligible": negligible, "next_step": step}
+    return entry | {"negligible": negligible, "next_step": step, "likely": None}
 
 
 def converted_results(results: Tree) -> Tree:
     """What that release did not compute is null or empty. Its verdicts stand."""
     return results | {
         "format": 2,
-        "run": results["run"] | {"plan": {}},
+        "run": results["run"] | {"plan": {}, "belief": results["run"]["estimate_with"]},
+        "explanations": [],
         "parameters": {key: _parameter(entry) for key, entry in results["parameters"].items()},
         "statistics": {"theory": None, "hybrid": None},
         "missing": results["missing"] | {"described": None, "misfit": {}},

@@ -50,12 +50,17 @@ def zip_with(*members: str) -> Recogniser:
     return recognise
 
 
+def claim_folder(path: Path) -> None:
+    """Refuse a folder that can neither be written to nor made."""
+    folder = next(own for own in (path.absolute(), *path.absolute().parents) if os.path.lexists(own))
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        raise StudyError(f"{folder} is not a folder that can be written to. Choose another place.")
+
+
 def claim(files: Mapping[Path, Recogniser]) -> None:
     """Refuse, before any work is done, to write where that would fail or replace someone else's file."""
     for path, is_own in files.items():
-        folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
-        if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
-            raise StudyError(f"{folder} is not a folder that can be written to. Choose another place.")
+        claim_folder(path.absolute().parent)
         if os.path.lexists(path) and not (path.is_file() and (not path.stat().st_size or is_own(path))):
             raise StudyError(
                 f"{path} is in the way: greyscape did not write it, or it is damaged.\n"

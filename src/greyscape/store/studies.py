@@ -13,7 +13,7 @@ from greyscape.study.study import Study
 _CODE = {"callables": "Python functions", "network": "a network of your own"}
 
 
-def _relative(path: Path, start: Path) -> str:
+def relative(path: Path, start: Path) -> str:
     try:
         return Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
     except ValueError:  # They are on different drives.
@@ -31,11 +31,11 @@ def study_to_tree(study: Study, path: Path) -> dict[str, Any]:
     keys, files = plain(study.spec), [Path(file) for file in study.spec.data.file]
     folder = path.parent if all(file.is_absolute() for file in files) else study.folder
     if any(file.is_absolute() for file in files):
-        keys["data"]["file"] = [_relative(folder / file, folder) for file in files]
+        keys["data"]["file"] = [relative(folder / file, folder) for file in files]
     return {
         "keys": keys,
         "origin": study.origin,
-        "folder": _relative(folder, path.parent),
+        "folder": relative(folder, path.parent),
         "python": [key for key in _CODE if getattr(study, key) is not None],
     }
 
