@@ -38,7 +38,7 @@ def test_the_tutorial_runs_and_reaches_the_truth(tmp_path, monkeypatch, capsys):
             assert_printed(block, printed)
         else:
             exec(block, names)
-    assert names["w2"].verdict == "stable"
+    assert names["w2"].verdict == "explained"
     assert names["w2"].estimate == pytest.approx(W2, abs=0.003)
     assert max(names["forecast"].rmse.values()) < 0.05
     results = names["result"].to_dict()

@@ -31,7 +31,18 @@ from greyscape.workers import on_processes, usable_cores
 
 _NUMBERS = ["estimate", "low", "high", "allowed_low", "allowed_high", "theory_only"]
 _CRITERIA = {"theory_aic": "theory", "hybrid_aic": "hybrid"}
-_COLUMNS = [*_NUMBERS, "verdict", "decided_by", "error", "tolerance", "negligible", "described", *_CRITERIA]
+_LIKELY = ["likely_low", "likely_high"]
+_COLUMNS = [
+    *_NUMBERS,
+    "verdict",
+    "decided_by",
+    "error",
+    "tolerance",
+    "negligible",
+    "described",
+    *_CRITERIA,
+    *_LIKELY,
+]
 _RECOGNISERS: dict[str, ownership.Recogniser] = {
     "sweep.csv": ownership.table_with("seed", "parameter", *_NUMBERS),
     "sweep.html": ownership.is_page,
@@ -95,7 +106,7 @@ def sweep(
     table = pd.DataFrame(
         [row for job in planned for row in _rows(job, results[job])],
         columns=[*vary, "seed", "parameter", *_COLUMNS],
-    ).astype(dict.fromkeys([*_NUMBERS, "tolerance", *_CRITERIA], float))
+    ).astype(dict.fromkeys([*_NUMBERS, "tolerance", *_CRITERIA, *_LIKELY], float))
     if folder:
         page = sweep_page(table, list(vary))
         write_together({folder / "sweep.csv": csv_text(table), folder / "sweep.html": page})
@@ -202,4 +213,5 @@ def _rows(job: _Job, results: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for name, found in results["parameters"].items():
         interval, allowed = (found[key] or [None, None] for key in ("interval", "allowed"))
         numbers = [found["estimate"], *interval, *allowed, (found["theory_only"] or {}).get("estimate")]
-        yield {**found, **which, "parameter": name, **dict(zip(_NUMBERS, numbers, strict=True))}
+        numbers += found["likely"] or [None, None]
+        yield {**found, **which, "parameter": name, **dict(zip(_NUMBERS + _LIKELY, numbers, strict=True))}

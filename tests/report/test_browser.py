@@ -122,7 +122,11 @@ def test_an_ode_shows_its_missing_term_and_each_series(pendulum, opened):
     page, results = opened(pendulum.folder / "report.html"), pendulum.results
     check_first_screen(page, results)
     formula = results["missing"]["terms"]["v"][0]["formula"]
-    assert page.inner_text("#missing .term") == formula
+    assert f"as simple as {formula} in dv/dt" in page.inner_text("#answer")
+    marks, w2 = traces(page, "#landscape"), results["parameters"]["w2"]
+    assert marks["explanations"]["x"] == [own["at"]["w2"] for own in results["explanations"]]
+    assert marks["estimate"]["x"][0] == pytest.approx(w2["estimate"])
+    assert named(page, "estimate/w2")["likely"]["x"][:2] == w2["likely"]
     drawn = named(page, "correction/v/v")
     for name, tolerance in (("correction", 0.04), (formula, 0.005)):
         assert_allclose(drawn[name]["y"], -0.2 * np.array(drawn[name]["x"]), atol=tolerance)
@@ -131,7 +135,7 @@ def test_an_ode_shows_its_missing_term_and_each_series(pendulum, opened):
     assert page.eval_on_selector("#landscape", "(plot) => plot.layout.yaxis.type") == "log"
     start = traces(page, "#splits .plot")["theory"]["y"]
     page.locator("#pickers input").first.press("End")
-    scaled = np.array(start) * 2 / results["parameters"]["w2"]["estimate"]
+    scaled = np.array(start) * 2 / w2["by_regularizer"]["norm"]["estimate"]
     assert_allclose(traces(page, "#splits .plot")["theory"]["y"], scaled, atol=2e-3)
     click_at(page, "#landscape", 1 / 3, 0.5)
     assert traces(page, "#landscape")["pick"]["x"] == pytest.approx([1, 1], abs=0.01)
@@ -204,6 +208,7 @@ def test_a_sweeps_page_draws_each_seed(opened, tmp_path):
     table = pd.DataFrame({"k": ["<b>x</b>", "<b>x</b>", "y", "y"], "seed": [0, 1, 0, 1], "parameter": "g"})
     table = table.assign(estimate=[9, 10, np.nan, 8], low=[8, 9.5, np.nan, 6], high=11.0, verdict="stable")
     table = table.assign(allowed_low=0.0, allowed_high=5.0, tolerance=0.2, negligible=False)
+    table = table.assign(likely_low=1.0, likely_high=4.0)
     (tmp_path / "sweep.html").write_text(sweep_page(table, ["k"]), "utf-8")
     page = opened(tmp_path / "sweep.html")
     drawn = named(page, "g")["estimate"]

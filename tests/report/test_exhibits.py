@@ -80,3 +80,30 @@ def test_twenty_parameters_give_a_small_page_with_each_in_a_slice():
     pairs = [name.split("/")[2].split(", ") for name in result.figures if name.startswith("landscape/norm/")]
     assert {name for pair in pairs for name in pair} == set(study.spec.parameters)
     assert f"{len(pairs)} of the 190 pairs are drawn" in page
+
+
+def suggestion(result, key, formula, **parameters):
+    """The lines of a correction's first panel, had this formula been the one suggested."""
+    results = result.to_dict()
+    results["missing"]["terms"] = {key: [{"formula": formula, "score": 0.0, "parameters": parameters}]}
+    return gallery.Gallery(result.fit.core).correction(results)["panels"][0]
+
+
+def test_a_formula_is_drawn_with_the_effect_of_its_own_parameters(field):
+    """Less diffusion in the theory, and the rest of it in the term, come to the same."""
+    D = field.results["parameters"]["D"]["estimate"]
+    panel = suggestion(field.result, "u", f"u*(1 - u) + ({D} - D)*laplacian(u) + 0*t", D=0.1)
+    (line,), u = panel["formulas"].values(), np.array(panel["knots"])
+    assert_allclose(line, u * (1 - u), atol=1e-3)
+
+
+def test_a_formula_in_a_defined_name_is_drawn_where_that_name_acts():
+    x = np.linspace(0, 2, 40)
+    study = gs.Study(
+        equations="rate = k*x\ny = gain*rate",
+        parameters={"k": (0.5, 2), "gain": 3},
+        data={"x": x, "y": 3 * (x + 0.2 * x**2) + np.random.default_rng(0).normal(0, 0.01, 40)},
+        analysis={"explain": False},
+    )
+    panel = suggestion(gs.analyse(gs.fit(study)), "rate", "0.2*rate^2", k=1.0)
+    assert_allclose(panel["formulas"]["0.2*rate^2 in rate"], panel["curve"], atol=0.03)

@@ -52,14 +52,30 @@ def test_the_summary_has_the_model_the_verdict_and_the_missing_term(pendulum):
     assert 'measured state: x (column "x"), v (column "v")' in text
     entry = results["parameters"]["w2"]
     row = [cell for line in text.split("\n") if line.startswith("  w2 (1/s^2)") for cell in line.split()[2:]]
-    wanted = [*entry["allowed"], entry["estimate"], *entry["interval"], entry["tolerance"]]
+    wanted = [entry["estimate"], *entry["interval"], *entry["likely"], *entry["allowed"], entry["tolerance"]]
     shown = [float(cell.lstrip("±")) for cell in row if cell != "to"]
     np.testing.assert_allclose(shown, [*wanted, entry["theory_only"]["estimate"]], atol=0.011)
     aic = [f"{results['statistics'][model]['aic']:.1f}" for model in ("theory", "hybrid")]
     assert " ".join(["AIC", *aic]) in words(text)
-    assert f"w2: depends on what is missing {entry['next_step']}" in words(text)
-    assert f"dv/dt may lack {results['missing']['terms']['v'][0]['formula']}" in text
-    assert "Which model to forecast with? The hybrid." in text
+    assert f"w2: explained {entry['next_step']}" in words(text)
+    formula = results["missing"]["terms"]["v"][0]["formula"]
+    answer = f"w2 = 1.097 1/s^2, if what is missing is as simple as {formula} in dv/dt."
+    assert answer in words(text).partition("Equations")[0]
+    assert answer in pendulum.result._repr_html_().partition("<table")[0]
+    assert "Which model to forecast with? The best explanation." in text
+
+
+def test_rivals_come_with_their_values_and_an_unsettled_parameter_with_none(pendulum):
+    results = copy.deepcopy(pendulum.results)
+    best = results["explanations"][0]
+    rival = best | {"says": "<b>Other</b>.", "score": 2.5, "at": {"w2": 1.5}}
+    results["explanations"] = [best, *[rival] * 5]
+    results["parameters"]["w2"]["verdict"] = "depends_on_missing"
+    lead, _, rivals = words(terminal.summary(results)).partition("and rivals that fit about as well")
+    assert "These data do not settle w2." in lead
+    assert "w2 =" not in lead
+    assert "4. <b>Other</b>. Then w2 = 1.500. It scores 2.5 worse. ... and 2 more" in rivals
+    assert page.notebook_summary(results).count("&lt;b&gt;Other") == 5
 
 
 def test_the_users_text_stays_text(subjects):
@@ -83,8 +99,8 @@ def test_nulls_and_long_numbers_fit(pendulum):
     results = copy.deepcopy(pendulum.results)
     entry, ends = results["parameters"]["w2"], [-1.2345678e-105, -1.2345671e-105]
     results["parameters"] = {
-        "w" * 90: entry | {"estimate": ends[0], "interval": ends, "allowed": ends},
-        "open": entry | {"estimate": None, "interval": None, "allowed": None},
+        "w" * 90: entry | {"estimate": ends[0], "interval": ends, "allowed": ends, "likely": None},
+        "open": entry | {"estimate": None, "interval": None, "allowed": None, "likely": None},
     }
     results["validation_rmse"] = {model: {"x": None} for model in results["validation_rmse"]}
     text = terminal.summary(results)
@@ -129,9 +145,9 @@ def test_a_sweep_gives_the_median_the_spread_and_the_failures():
     table = table.assign(estimate=[9.0, 9.5, 12.0, np.nan], low=8.0, high=12.0)
     table = table.assign(verdict=["stable", "at_bound", "stable", None], error=[None] * 3 + ["no\x1b luck"])
     table = table.assign(allowed_low=7.0, allowed_high=[13, 15, 14, np.nan], tolerance=0.95, negligible=False)
-    table = table.assign(described=[True, False, True, None])
+    table = table.assign(described=[True, False, True, None], likely_low=8.5, likely_high=12.5)
     text = terminal.swept(table, ["fit.width"])
     assert_clean(text)
     assert text.startswith("fit.width = 8")
-    assert "g 7.0 to 15.0 9.5 9.0 to 12.0 ±0.95 stable (2 of 3)" in words(text)
+    assert "g 7.0 to 15.0 8.5 to 12.5 9.5 9.0 to 12.0 ±0.95 stable (2 of 3)" in words(text)
     assert "describes the data, on 1 seed. seed 3 failed: no\\x1b luck" in words(text)

@@ -25,22 +25,23 @@ def _trusted(families: list[wording.Family]) -> str:
     counts: dict[str, list[str]] = {}
     for family in families:
         counts.setdefault(next(iter(family.verdicts))[0], []).append(family.name)
-    usable, total = counts.get("stable", []), sum(map(len, counts.values()))
+    usable = [family.name for family in families if family.trusted]
+    total, kind = len(families), " or ".join(verdict for verdict in wording.TRUSTED if verdict in counts)
     entries = [entry for family in families for entry in family.entries.values()]
-    stable = sum(entry["verdict"] == "stable" for entry in entries)
+    stable = sum(entry["verdict"] in wording.TRUSTED for entry in entries)
     if stable and not usable:
         return f"{stable:,} of the {len(entries):,} estimates, by series or group, can be trusted."
     if total == 1:
         verdict, (name,) = next(iter(counts.items()))
-        return f"{name} is stable." if usable else f"{name} cannot be trusted yet: {_reason(verdict)}."
+        return f"{name} is {kind}." if usable else f"{name} cannot be trusted yet: {_reason(verdict)}."
     if len(usable) == total:
-        return "Both parameters are stable." if total == 2 else f"All {total} parameters are stable."
+        return f"Both parameters are {kind}." if total == 2 else f"All {total} parameters are {kind}."
     if not usable:
         return (
             f"{'Neither parameter' if total == 2 else f'None of the {total} parameters'} can be trusted yet."
         )
     verb = "are" if usable[1:] else "is"
-    return f"{len(usable)} of the {total} parameters {verb} stable: {listed(usable, 6)}."
+    return f"{len(usable)} of the {total} parameters {verb} {kind}: {listed(usable, 6)}."
 
 
 def outlook(results: Results) -> str:
@@ -64,10 +65,19 @@ def _reason(verdict: str) -> str:
 
 def chosen_belief(results: Results) -> str:
     name = results["run"]["belief"]
-    if {entry["decided_by"] for entry in results["parameters"].values()} <= {"data", "penalty"}:
+    deciders = {entry["decided_by"] for entry in results["parameters"].values()}
+    if "explanation" in deciders:
+        return "This study's is that the missing part is simple: the estimates are the best explanation's."
+    if deciders <= {"data", "penalty"}:
         return ""
     formula = results["regularizers"][name]["formula"]
     return f"This study's is `{name}`: {wording.BELIEFS.get(formula, f'that `{formula}` is small')}."
+
+
+def decider(entry: dict[str, Any]) -> str:
+    """What gives a parameter's estimate."""
+    plain = {"data": "the data", "penalty": "the penalty", "explanation": "the best explanation"}
+    return plain.get(entry["decided_by"], f"`{entry['decided_by']}`")
 
 
 def dissent(entry: dict[str, Any]) -> str:

@@ -72,7 +72,8 @@ def unpack(text: str) -> Any:
 def digest(results: Results, text: str) -> str:
     """Ties the data to one fit and one version, and shows whether they were changed."""
     estimates = [(e["estimate"], e["theory_only"]["estimate"]) for e in results["parameters"].values()]
-    run = {key: value for key, value in results["run"].items() if key != "plan"}  # It follows from the rest.
+    implied = ("plan", "belief")  # They follow from the rest.
+    run = {key: value for key, value in results["run"].items() if key not in implied}
     identity = json.dumps([LAYOUT, run, results["equations"], estimates], sort_keys=True)
     return hashlib.sha256((identity + text).encode()).hexdigest()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from greyscape.report import captions, rounding, wording
+from greyscape.report import answer, captions, rounding, wording
 
 
 def _asset(path: str, package: str = "greyscape.report") -> str:
@@ -24,7 +24,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(asset=_asset, captions=captions, rounding=rounding, wording=wording)
+    environment.globals.update(
+        asset=_asset, answers=answer, captions=captions, rounding=rounding, wording=wording
+    )
     return environment
 
 

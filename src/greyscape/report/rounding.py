@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 
 NONE = "-"
+BRIEF_DIGITS = 4
+"""As many as a sentence can carry. The tables have the rest."""
 LEAST_P = 1e-4
 """No model of the noise is true far enough into its tails for a smaller p-value's digits to count."""
 
@@ -46,6 +48,12 @@ def estimate(value: float | None, interval: Sequence[float] | None) -> str:
     return _at(
         value, min(_supported(interval), _place(value, 2)) if min(interval) > 0 else _supported(interval)
     )
+
+
+def brief(value: float, interval: Sequence[float] | None) -> str:
+    """An estimate for use in a sentence."""
+    precise = not interval or _supported(interval) < _place(value, BRIEF_DIGITS)
+    return plain(value, BRIEF_DIGITS) if precise else estimate(value, interval)
 
 
 def span(ends: Sequence[float] | None) -> str:

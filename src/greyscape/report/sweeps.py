@@ -34,18 +34,25 @@ def _panel(name: str, rows: pd.DataFrame, settings: list[str], title: str) -> Fi
         hoverinfo="y+text",
         **style.bars("y", values, intervals, style.INK),
     )
-    allowed = style.line(
-        "allowed",
-        [x for place in places.tolist() for x in (place, place, None)],
-        [y for ends in zip(known.allowed_low, known.allowed_high, strict=True) for y in (*ends, None)],
-        style.ALLOWED,
-        14,
-        hoverinfo="skip",
-        zorder=-1,
-    )
+    bands = [
+        style.line(
+            key,
+            [x for place in places.tolist() for x in (place, place, None)],
+            [
+                y
+                for ends in zip(known[f"{key}_low"], known[f"{key}_high"], strict=True)
+                for y in (*ends, None)
+            ],
+            colour,
+            14,
+            hoverinfo="skip",
+            zorder=-1,
+        )
+        for key, colour in style.RANGES.items()
+    ]
     ticks = {"tickvals": list(range(len(settings))), "ticktext": [style.text(s, 24) for s in settings]}
     xaxis = style.axis(title, range=[-0.5, len(settings) - 0.5], showgrid=False, **ticks)
-    return style.figure([points, allowed], 280, xaxis=xaxis, yaxis=style.axis(name))
+    return style.figure([points, *bands], 280, xaxis=xaxis, yaxis=style.axis(name))
 
 
 def sweep_page(table: pd.DataFrame, keys: list[str]) -> str:

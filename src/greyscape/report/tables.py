@@ -11,8 +11,8 @@ def parameters(results: dict[str, Any]) -> pd.DataFrame:
     """A row for each parameter, with NaN for what cannot be had."""
 
     def row(found: dict[str, Any]) -> dict[str, Any]:
-        (low, high), (allowed_low, allowed_high) = (
-            found[key] or [None] * 2 for key in ("interval", "allowed")
+        (low, high), (allowed_low, allowed_high), likely = (
+            found[key] or [float("nan")] * 2 for key in ("interval", "allowed", "likely")
         )
         numbers = {
             "estimate": found["estimate"],
@@ -29,7 +29,8 @@ def parameters(results: dict[str, Any]) -> pd.DataFrame:
             key: found[key]
             for key in ("verdict", "decided_by", "unit", "next_step", "confirmed", "negligible")
         }
-        return {key: float("nan") if value is None else value for key, value in numbers.items()} | words
+        numbers = {key: float("nan") if value is None else value for key, value in numbers.items()}
+        return numbers | words | {"likely_low": likely[0], "likely_high": likely[1]}
 
     rows = {key: row(found) for key, found in results["parameters"].items()}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("parameter")

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from greyscape.report import rounding, wording
+from greyscape.report import answer, rounding, wording
 from greyscape.report.wording import Results
 from greyscape.study.errors import counted, harmless, listed
 
@@ -51,14 +51,34 @@ def _linked(columns: dict[str, str | None]) -> str:
     return ", ".join(name + f' (column "{column}")' * bool(column) for name, column in columns.items())
 
 
+def _heading(results: Results) -> list[list[str]]:
+    return [
+        _wrap(results["title"] or "") + _wrap(wording.size(results)),
+        _wrap(wording.undescribed(results)) + _wrap(wording.no_hybrid(results)),
+    ]
+
+
+def _answer(results: Results) -> list[list[str]]:
+    if not (found := answer.answer(results)):
+        return []
+    rows, lines = answer.rows(results), [answer.title(results)]
+    for row in rows[: 1 + MOST_RIVALS]:
+        lines += _wrap(f"{row.number}. {row.says}", 2, 3)
+        lines += _wrap(f"Then {row.values}." + f" It scores {row.score} worse." * (row.number > 1), 5)
+    if left := len(rows[1 + MOST_RIVALS :]):
+        lines.append(f"  ... and {left} more, in the report")
+    return [
+        ["Answer", *_wrap(found.lead, 2), *_wrap(found.caveat, 2), *_wrap(f"Next: {found.step}", 2)],
+        lines,
+    ]
+
+
 def _model(results: Results) -> list[list[str]]:
     columns: dict[str, dict[str, str | None]] = {}
     for entry in results.get("names", []):
         columns.setdefault(entry["role"], {})[entry["name"]] = entry["column"]
     roles = [f"{role}: {_linked(own)}" for role, own in columns.items()]
     return [
-        _wrap(results["title"] or "") + _wrap(wording.size(results)),
-        _wrap(wording.undescribed(results)) + _wrap(wording.no_hybrid(results)),
         ["Equations as fitted", *(line for text in results["equations"] for line in _wrap(text, 2, 4))],
         ["Names", *(line for text in roles for line in _wrap(text, 2, 4))] * bool(roles),
     ]
@@ -91,9 +111,15 @@ def _parameters(results: Results) -> list[str]:
     }
     key = []
     if deciders and rows[1:]:
+        source = (
+            "the best explanation"
+            if "explanation" in deciders
+            else f"the belief `{results['run']['belief']}`"
+        )
+        likely = "`likely` also covers explanations that fit about as well. " * ("likely" in columns)
         key = _wrap(
-            f"An interval holds if the belief `{results['run']['belief']}` is right. `allowed` "
-            "also covers a missing term that mimics the theory.",
+            f"An interval holds if {source} is right. {likely}`allowed` also covers a missing term "
+            "that mimics the theory.",
             2,
         )
     return ["Parameters", *_table(rows) * bool(rows[1:]), *(x for n in notes for x in _wrap(n, 2, 4)), *key]
@@ -110,7 +136,7 @@ def _verdicts(results: Results) -> list[str]:
 def _missing(results: Results) -> list[str]:
     answer, reason = wording.missing(results)
     lines = [f"Is something missing? {answer}.", *_wrap(reason, 2)]
-    for name, terms in results["missing"]["terms"].items():
+    for name, terms in wording.unlisted_terms(results).items():
         best, rivals = terms[0], [term["formula"] for term in terms[1:]]
         text = (
             f"{wording.equation(results, name)} may lack {best['formula']}, with {wording.fitted_with(best)}"
@@ -144,7 +170,9 @@ def summary(results: Results) -> str:
     count = len(results["explored"])
     log = _wrap(f"The log holds {counted(count, 'exploration')}.") * bool(count)
     parts = (_parameters, _verdicts, _missing, _forecasts, _statistics)
-    return _text([*_model(results), *(part(results) for part in parts), log])
+    return _text(
+        [*_heading(results), *_answer(results), *_model(results), *(part(results) for part in parts), log]
+    )
 
 
 def _explored(results: Results, entry: dict[str, Any]) -> list[list[str]]:
@@ -211,11 +239,17 @@ def prediction(using: str, errors: dict[str, dict[str, float | None]]) -> str:
     return "\n".join([lead, *_table([["", *errors], *rows])])
 
 
+def _widest(found: Any, key: str) -> str:
+    """The span of that range over all the seeds of a sweep."""
+    low, high = found[[f"{key}_low", f"{key}_high"]].dropna().to_numpy().T
+    return rounding.span([low.min(), high.max()] if len(low) else None)
+
+
 def swept(table: Any, keys: list[str]) -> str:
     """For each setting and parameter of a sweep, how the estimate varies with the seed."""
     blocks = []
     for setting, own in table.groupby(keys, sort=False, dropna=False) if keys else [((), table)]:
-        rows = [["", "allowed", "median", "over the seeds", "tolerance", "commonest verdict"]]
+        rows = [["", "allowed", "likely", "median", "over the seeds", "tolerance", "commonest verdict"]]
         for name, found in own.groupby("parameter", sort=False):
             values, verdicts = found.estimate.dropna(), found.verdict.value_counts()
             widths = found[["low", "high"]].dropna()
@@ -225,12 +259,16 @@ def swept(table: Any, keys: list[str]) -> str:
             ]
             numbers = [ends[1], f"{ends[0]} to {ends[2]}"] if ends else [rounding.NONE] * 2
             verdict = f"{wording.VERDICTS[verdicts.index[0]]} ({verdicts.iloc[0]} of {len(found)})"
-            if found.negligible.all() and list(verdicts.index) == ["stable"]:
+            if found.negligible.all() and set(verdicts.index) <= set(wording.TRUSTED):
                 numbers[0] = wording.NEGLIGIBLE
-            allowed = found[["allowed_low", "allowed_high"]].dropna()
-            widest = [allowed.allowed_low.min(), allowed.allowed_high.max()] if len(allowed) else None
             tolerance = wording.tolerance({"tolerance": found.tolerance.median()})
-            rows.append([str(name), rounding.span(widest), *numbers, tolerance, verdict])
+            rows.append(
+                [str(name), _widest(found, "allowed"), _widest(found, "likely"), *numbers, tolerance, verdict]
+            )
+        if own.likely_low.isna().all():
+            rows = [
+                [cell for title, cell in zip(rows[0], row, strict=True) if title != "likely"] for row in rows
+            ]
         title = ", ".join(f"{key} = {value}" for key, value in zip(keys, setting, strict=True))
         failed = [f"seed {row.seed} failed: {row.error}" for row in own.dropna(subset="error").itertuples()]
         if count := own[own.described.eq(False)].seed.nunique():

@@ -21,13 +21,20 @@ VERDICTS = {
     "explained": "explained",
     "stable": "stable",
 }
+TRUSTED = ("stable", "explained")
+"""The verdicts of a parameter that can be used."""
 BELIEFS = {
     "norm": "the correction is as small as it can be",
     "corr": "the correction is uncorrelated with the theory",
     "normdif": "the theory and the correction are equally large",
     "spatial": "the correction is local: it does not depend on the neighbouring cells",
 }
-MODELS = {"theory": "theory alone", "hybrid": "hybrid", "network": "network alone"}
+MODELS = {
+    "theory": "theory alone",
+    "hybrid": "hybrid",
+    "network": "network alone",
+    "explanation": "best explanation",
+}
 CLOSE = "near"
 CLOSE_MEANS = (
     f"`{CLOSE}`: the difference is within the tolerance, or could be chance among this many parameters."
@@ -73,12 +80,12 @@ PLAN = {
 
 def usable(entry: dict[str, Any]) -> bool:
     """Whether a parameter may be shown first by its estimate. Any other leads with its allowed range."""
-    return entry["verdict"] == "stable" and not entry["negligible"]
+    return entry["verdict"] in TRUSTED and not entry["negligible"]
 
 
 def vanishes(entry: dict[str, Any]) -> bool:
     """Whether all that can be said of a parameter is that it is too small to matter."""
-    return bool(entry.get("verdict") == "stable" and entry["negligible"])
+    return bool(entry.get("verdict") in TRUSTED and entry["negligible"])
 
 
 def estimate(entry: dict[str, Any]) -> str:
@@ -106,7 +113,10 @@ def columns(results: Results, entries: dict[str, dict[str, Any]]) -> dict[str, l
     }
     if all("allowed" in entry for entry in own):
         allowed = {"allowed": [rounding.span(entry["allowed"]) for entry in own]}
-        table = table | allowed if all(map(usable, results["parameters"].values())) else allowed | table
+        likely = {"likely": [rounding.span(entry.get("likely")) for entry in own]}
+        likely = likely if any(entry.get("likely") for entry in own) else {}
+        settled = all(map(usable, results["parameters"].values()))
+        table = table | likely | allowed if settled else allowed | likely | table
     if any("tolerance" in entry for entry in own):
         table["tolerance"] = list(map(tolerance, own))
     if results["run"]["adapt"]:
@@ -147,6 +157,11 @@ class Family:
     @property
     def usable(self) -> bool:
         return all(map(usable, self.entries.values()))
+
+    @property
+    def trusted(self) -> bool:
+        """Negligible entries count too."""
+        return all(entry["verdict"] in TRUSTED for entry in self.entries.values())
 
     @property
     def allowed(self) -> list[float] | None:
@@ -222,6 +237,11 @@ def no_hybrid(results: Results) -> str:
     return f"These results are of the theory alone, since {cause}."
 
 
+def is_explained(results: Results) -> bool:
+    """Whether an explanation is adequate."""
+    return any(own["adequate"] for own in results["explanations"][:1])
+
+
 def missing(results: Results) -> tuple[str, str]:
     """Is something missing? A short answer, and the reason for it, whichever test gave that."""
     found, test, nets = results["missing"], results["missing"]["restriction"], results["run"]["adapt"]
@@ -230,7 +250,9 @@ def missing(results: Results) -> tuple[str, str]:
         return "Yes", f"The nets, as written, cannot supply all of it ({p}). {misfits(results)}".strip()
     p = rounding.p_value(found["p_value"])
     if found["detected"]:
-        unnamed = "No short formula describes it." * bool(nets and not found["terms"])
+        unnamed = "No short formula describes it." * bool(
+            nets and not found["terms"] and not is_explained(results)
+        )
         parts = f"The theory leaves more than noise would ({p}).", misfits(results), unnamed
         return "Yes", " ".join(filter(None, parts))
     if differing(results["parameters"]):
@@ -284,6 +306,11 @@ def plan(results: Results) -> list[tuple[str, str]]:
     return [(PLAN.get(key, key), shown(value)) for key, value in results["run"]["plan"].items()]
 
 
+def unlisted_terms(results: Results) -> dict[str, list[dict[str, Any]]]:
+    """The suggested formulas, unless the list of explanations shows them already."""
+    return {} if results["explanations"] else results["missing"]["terms"]
+
+
 def fitted_with(term: dict[str, Any]) -> str:
     """The parameters that a suggested formula goes with."""
     return listed((f"{key} = {rounding.plain(value)}" for key, value in term["parameters"].items()), 6)
@@ -309,6 +336,11 @@ def _better_forecast(results: Results) -> tuple[str, str]:
     rows = counted(results["data"]["validation_rows"], "held-out row")
     if not results["run"]["adapt"]:
         return "The theory alone", "This fit has no hybrid."
+    if results["predict_with"] == "explanation":
+        return (
+            "The best explanation",
+            "It leaves only noise, and a formula holds further from the data than a net.",
+        )
     if results["predict_with"] == "hybrid":
         return "The hybrid", f"It forecast the {rows} clearly better than the theory alone."
     if results["validation_kind"] == "reconstruction":

@@ -1,7 +1,8 @@
 """The correction at the estimate, against each variable that its nets see.
 
 It is only ever evaluated where the data lie. The curve is its local average there, and the band and the
-suggested formulas are averaged in the same way, so that they can be compared.
+suggested formulas are averaged in the same way. All are what a model adds to one and the same theory, that
+with the reported estimates, so that they can be compared.
 """
 
 from __future__ import annotations
@@ -15,13 +16,12 @@ from scipy import special
 from greyscape.analysis.estimates import Estimate
 from greyscape.analysis.exhibits import points, titles
 from greyscape.analysis.exhibits.lists import at_random, compact
+from greyscape.analysis.exhibits.suggestions import Terms, suggested
 from greyscape.fitting.context import Context
 from greyscape.model.structure import Model
 from greyscape.model.terms import Trace, rms
-from greyscape.study.expressions import evaluate, functions
-from greyscape.study.formulas import parse
 
-MOST_PANELS, MOST_FORMULAS, FRAMES, DRAWS, KNOTS = 12, 3, 8, 40, 41
+MOST_PANELS, FRAMES, DRAWS, KNOTS = 12, 8, 40, 41
 
 
 def _seen(model: Model, target: str) -> list[str]:
@@ -72,15 +72,31 @@ class _Sample(NamedTuple):
     """f_D of each equation."""
     changes: dict[str, Float[np.ndarray, "draws points"]]
     """Empty with an encoder, whose errors say nothing of the noise."""
+    formulas: dict[str, dict[str, Float[np.ndarray, " points"]]]
+    """For each equation, what each suggestion would have f_D be."""
 
 
-def _sample(estimate: Estimate) -> _Sample:
+def _sample(estimate: Estimate, terms: Terms, at: dict[str, float]) -> _Sample:
     chart = estimate.chart
     objective = chart.adaptation.placed(chart.solution).objective
     model, rows = objective.model, objective.layout.rows[objective.points()]
     index = at_random(np.arange(len(rows)), FRAMES if model.equations.grid else points.POINTS)
     trace = chart.adaptation.trace(chart.solution).taken(index)
-    values = np.moveaxis(at_estimate(estimate, trace), 1, 0).reshape(len(model.formulas), -1)
+    space = estimate.fit.context.space
+    own = chart.adaptation.moves(chart.solution, space.mean @ estimate.scaled)
+
+    def move_to(values: dict[str, float]) -> Float[np.ndarray, " parameters"]:
+        wanted = np.array([values.get(key, np.nan) for key in model.equations.parameters], float)
+        return np.where(np.isnan(wanted), own, space.scaled(wanted) - space.mean @ chart.solution.scaled)
+
+    (theory, added), (reported, _) = (
+        points.terms(model, trace, move[None])[0] for move in (own, move_to(at))
+    )
+    values = np.moveaxis(added + (theory - reported), 1, 0).reshape(len(model.formulas), -1)
+    formulas = {
+        key: {text: (side - reported[:, k]).ravel() for text, side in sides.items()}
+        for k, (key, sides) in enumerate(suggested(model, trace, terms, move_to).items())
+    }
     variables = {key: column.ravel() for key, column in points.variables(model, trace).items()}
     kept = at_random(np.flatnonzero(np.isfinite([*values, *variables.values()]).all(0)), 2 * points.POINTS)
     changes: Any = np.moveaxis(_changes(estimate, trace, rows[index]), 2, 0) if estimate.fit.hybrid else []
@@ -88,17 +104,17 @@ def _sample(estimate: Estimate) -> _Sample:
         {key: column[kept] for key, column in variables.items()},
         dict(zip(model.formulas, values[:, kept], strict=True)),
         {key: own.reshape(DRAWS, -1)[:, kept] for key, own in zip(model.formulas, changes, strict=False)},
+        {key: {text: side[kept] for text, side in sides.items()} for key, sides in formulas.items()},
     )
 
 
-def _panel(context: Context, sample: _Sample, target: str, key: str, formulas: list[str]) -> dict[str, Any]:
+def _panel(context: Context, sample: _Sample, target: str, key: str) -> dict[str, Any]:
     x = sample.variables[key]
     knots, smooth = _smoother(x)
     curve, band = smooth @ sample.values[target], None
     if sample.changes:
         half = special.ndtri((1 + context.spec.analysis.level) / 2) * rms(sample.changes[target] @ smooth.T)
         band = compact([curve - half, curve + half])
-    suggested = {text: evaluate(parse(text), sample.variables, functions(np)) + 0 * x for text in formulas}
     return {
         "equation": target,
         "variable": key,
@@ -108,19 +124,21 @@ def _panel(context: Context, sample: _Sample, target: str, key: str, formulas: l
         "knots": compact(knots),
         "curve": compact(curve),
         "band": band,
-        "formulas": {text: compact(smooth @ own) for text, own in suggested.items()},
+        "formulas": {text: compact(smooth @ own) for text, own in sample.formulas[target].items()},
     }
 
 
-def correction(estimate: Estimate, terms: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
-    """`terms` are the suggested formulas. Of too many panels, those stay whose curves vary most."""
-    model, sample = estimate.chart.adaptation.model, _sample(estimate)
+def correction(estimate: Estimate, terms: Terms, at: dict[str, float]) -> dict[str, Any]:
+    """`at` has the estimates that are not the belief's.
+
+    Of too many panels, those stay whose curves vary most.
+    """
+    model, sample = estimate.chart.adaptation.model, _sample(estimate, terms, at)
     varying = [key for key, column in sample.variables.items() if len(column) and np.ptp(column)]
     panels, count = [], 0
     for target in model.corrected:
         keys = [key for key in _seen(model, target) if key in varying] or varying[:1]
-        formulas = [term["formula"] for term in terms.get(target, [])[:MOST_FORMULAS]]
-        own = [_panel(estimate.fit.context, sample, target, key, formulas) for key in keys]
+        own = [_panel(estimate.fit.context, sample, target, key) for key in keys]
         ranks = np.argsort([-np.std(np.array(panel["curve"], float)) for panel in own])
         panels += [own[k] for k in sorted(ranks[: max(MOST_PANELS // len(model.corrected), 1)])]
         count += len(own)

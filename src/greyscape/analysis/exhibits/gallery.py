@@ -28,6 +28,16 @@ def _key(name: str, entry: dict[str, Any]) -> str:
     return _MAP + repr((name, entry["formula"], entry.get("on")))
 
 
+def explained_values(results: dict[str, Any]) -> dict[str, float]:
+    """Of the parameters whose estimates are the best explanation's; with `per`, the common value."""
+    names = (
+        key.partition("[")[0]
+        for key, own in results["parameters"].items()
+        if own["decided_by"] == "explanation"
+    )
+    return {name: results["explanations"][0]["at"][name] for name in names}
+
+
 @dataclass(frozen=True, eq=False)
 class Gallery:
     fit: Fit
@@ -57,7 +67,9 @@ class Gallery:
     def correction(self, results: dict[str, Any]) -> dict[str, Any]:
         if not (estimate := self._estimate()):
             return {"panels": [], "of": 0}
-        return self._once("correction", lambda: correction(estimate, results["missing"]["terms"]))
+        return self._once(
+            "correction", lambda: correction(estimate, results["missing"]["terms"], explained_values(results))
+        )
 
     def curves(self) -> dict[str, Any] | None:
         return None if self.fit.context.data.grid else self._once("curves", lambda: curves(self.fit))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from greyscape.analysis.exhibits.gallery import Gallery
+from greyscape.analysis.exhibits.gallery import Gallery, explained_values
 from greyscape.report import wording
 from greyscape.report.figures import estimates, fields, fits, landscapes
 from greyscape.report.figures.style import Figure
@@ -25,22 +25,23 @@ def owner(found: dict[str, Any]) -> str | None:
 
 
 def marked(results: Results, found: dict[str, Any], sheet: dict[str, Any]) -> dict[str, float] | None:
-    """The study's estimate, if it has one and the slice goes through it."""
+    """The study's estimate, if it has one and the landscape is of its own rows."""
     firsts = {family.name: family.first for family in wording.families(results["parameters"])}
     decided = all(firsts[name]["estimate"] is not None for name in sheet["names"])
-    return found["atlas"]["at"] if decided and not found["on"] else None
+    return found["atlas"]["at"] | explained_values(results) if decided and not found["on"] else None
 
 
 def _landscapes(results: Results, drawn: list[dict[str, Any]]) -> dict[str, Figure]:
     figures, estimates = {}, {}
     for found in drawn:
+        explanations = results["explanations"] if wording.is_explained(results) and not found["on"] else []
         for sheet, values in zip(found["atlas"]["sheets"], found["values"], strict=True):
             pair = sheet_name(sheet)
             if (beside := key("error", owner(found), pair)) not in figures:
                 estimates[beside] = marked(results, found, sheet)
                 figures[beside] = landscapes.error(sheet, estimates[beside])
             figures[key("landscape", found["name"], pair)] = landscapes.landscape(
-                sheet, found["name"], values, found["minima"], estimates[beside]
+                sheet, found["name"], values, found["minima"], estimates[beside], explanations=explanations
             )
         split = found["atlas"]["split"]
         for equation in split["equations"]:

@@ -1,4 +1,5 @@
-"""Each parameter's estimates: by the theory alone and under each belief, over the allowed range."""
+"""Each parameter's estimates: by the theory alone and under each belief, over its allowed and likely
+ranges."""
 
 from __future__ import annotations
 
@@ -47,10 +48,22 @@ def _beliefs(entry: dict[str, Any], belief: str | None) -> list[tuple[str, dict[
         return []
     if entry["decided_by"] == "data":
         return [("hybrid (any belief)", entry, _CHOSEN)]
+    if entry["decided_by"] == "explanation":
+        beliefs = list(entry["by_regularizer"].items())[-MOST_BELIEFS:]
+        return [
+            ("best explanation", entry, _CHOSEN),
+            *((_GLOSSES.get(key, key), own, _OTHER) for key, own in beliefs),
+        ]
     chosen = "with the penalty" if entry["decided_by"] == "penalty" else _GLOSSES.get(belief, belief)
     others = [item for item in entry["by_regularizer"].items() if item[0] != belief][-MOST_BELIEFS:]
     others = [] if entry["decided_by"] == "penalty" else others
     return [(chosen, entry, _CHOSEN), *((_GLOSSES.get(key, key), own, _OTHER) for key, own in others)]
+
+
+def _shade(key: str, x: list[Any], y: list[Any]) -> Figure:
+    """One of `style.RANGES`, by its corners."""
+    colour = style.RANGES[key]
+    return style.line(key, x, y, colour, 0, fill="toself", fillcolor=colour, hoverinfo="skip")
 
 
 def _single(family: Family, belief: str | None) -> Figure:
@@ -60,10 +73,9 @@ def _single(family: Family, belief: str | None) -> Figure:
         across = {"estimate": spread["median"], "interval": [spread["low"], spread["high"]]}
         rows.append(("90% of the windows", across, {"color": style.HYBRID, "symbol": "square", "size": 8}))
     data, bottom = [], len(rows) - 0.5
+    for key in filter(entry.get, style.RANGES):
+        data.append(_shade(key, [entry[key][k] for k in (0, 1, 1, 0)], [-0.5, -0.5, bottom, bottom]))
     if allowed := entry["allowed"]:
-        corners = [allowed[k] for k in (0, 1, 1, 0)], [-0.5, -0.5, bottom, bottom]
-        shade = {"fill": "toself", "fillcolor": style.ALLOWED, "hoverinfo": "skip"}
-        data.append(style.line("allowed", *corners, style.ALLOWED, 0, **shade))
         room = {"size": 60, "opacity": 0}  # Plotly leaves room around markers, but not around a fill.
         data.append(style.dots("room", allowed, [0, 0], room, hoverinfo="skip"))
     data += [_marks(name, [own], [k], marker, "x") for k, (name, own, marker) in enumerate(rows)]
@@ -91,24 +103,23 @@ def _several(family: Family, belief: str | None) -> Figure:
         order = np.argsort([family.entries[label]["estimate"] or 0 for label in labels])
         labels = [labels[k] for k in evenly(order, MOST_ENTRIES)]
     entries, places = [family.entries[label] for label in labels], list(range(len(labels)))
-    allowed = style.line(
-        "allowed",
-        [x for k in places for x in (k - 0.35, k + 0.35, k + 0.35, k - 0.35, None)],
-        [
-            y
-            for e in entries
-            for ends in [e["allowed"] or [None] * 2]
-            for y in (ends[0], ends[0], ends[1], ends[1], None)
-        ],
-        style.ALLOWED,
-        0,
-        fill="toself",
-        fillcolor=style.ALLOWED,
-        hoverinfo="skip",
-    )
+    shades = [
+        _shade(
+            key,
+            [x for k in places for x in (k - 0.35, k + 0.35, k + 0.35, k - 0.35, None)],
+            [
+                y
+                for e in entries
+                for low, high in [e[key] or [None] * 2]
+                for y in (low, low, high, high, None)
+            ],
+        )
+        for key in style.RANGES
+        if any(e[key] for e in entries)
+    ]
     small = {"size": 7 if len(labels) <= 16 else 5}
     data = [
-        allowed,
+        *shades,
         _marks(
             "theory alone",
             [e["theory_only"] for e in entries],
@@ -118,7 +129,8 @@ def _several(family: Family, belief: str | None) -> Figure:
         ),
     ]
     if belief:
-        data.append(_marks("hybrid", entries, [k + 0.15 for k in places], _CHOSEN | small, "y"))
+        name = "best explanation" if family.first["decided_by"] == "explanation" else "hybrid"
+        data.append(_marks(name, entries, [k + 0.15 for k in places], _CHOSEN | small, "y"))
     step = -(-len(labels) // 14)
     ticks = {"tickvals": places[::step], "ticktext": [style.text(label, 12) for label in labels[::step]]}
     some = f" ({len(labels)} of {len(family.entries):,}, by estimate)" * (len(labels) < len(family.entries))

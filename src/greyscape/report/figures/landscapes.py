@@ -5,6 +5,7 @@ Each trace that the page changes is known to it by its `meta`.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,17 @@ _STAR = {"symbol": "star", "size": 15, "color": "white", "line": {"color": style
 _VALLEY = {"size": 6, "color": "white", "line": {"color": style.INK, "width": 1.2}}
 _ESTIMATE = {"size": 22, "color": "rgba(255,255,255,0.4)", "line": {"color": style.INK, "width": 2}}
 _PICK = {"symbol": "cross", "size": 12, "color": style.CORRECTION, "line": {"color": "white", "width": 1}}
+_EXPLANATION = {
+    "symbol": "triangle-up",
+    "size": 12,
+    "color": style.HYBRID,
+    "line": {"color": "white", "width": 1},
+}
+_HEIGHT = 0.8
+"""With one parameter, explanations stand at this share of the height, clear of the minima."""
+_CROWDED = 0.03
+"""An explanation within this share of each range of a better one goes unnumbered, so that numbers stay
+legible."""
 _GREYS = [[0, "#ffffff"], [1, "#2b3642"]]
 
 
@@ -107,6 +119,37 @@ def _minima(sheet: Sheet, minima: list[dict[str, Any]]) -> list[Figure]:
     ]
 
 
+def _explanations(sheet: Sheet, explanations: Sequence[dict[str, Any]]) -> list[Figure]:
+    """Each at its own values of the parameters, with its number in the list."""
+    if not explanations:
+        return []
+    places = np.array([[own["at"][name] for own in explanations] for name in sheet["names"]])
+    shares = np.array(
+        [
+            np.interp(own, axis, np.linspace(0, 1, len(axis)))
+            for own, axis in zip(places, sheet["axes"], strict=True)
+        ]
+    ).T
+    numbers = [
+        str(k + 1) * bool((np.abs(shares[:k] - own).max(axis=1) > _CROWDED).all())
+        for k, own in enumerate(shares)
+    ]
+    x, *rest = places.tolist()
+    y, axis = (rest[0], "y") if rest else ([_HEIGHT] * len(x), "y2")
+    options = {
+        "meta": "explanations",
+        "mode": "markers+text",
+        "text": numbers,
+        "textposition": "top right",
+        "textfont": {"color": style.INK, "weight": "bold", "shadow": "0 0 3px white"},
+        "hovertext": [style.text(f"{k}. {own['says']}", 100) for k, own in enumerate(explanations, 1)],
+        "hoverinfo": "text",
+        "cliponaxis": False,
+        "yaxis": axis,
+    }
+    return [style.dots("explanations", x, y, _EXPLANATION, **options)]
+
+
 def landscape(
     sheet: Sheet,
     name: str,
@@ -115,13 +158,15 @@ def landscape(
     estimate: dict[str, float] | None = None,
     *,
     log: bool = False,
+    explanations: Sequence[dict[str, Any]] = (),
 ) -> Figure:
     """`values` has the first parameter along a row. Where the data decide, the minima are not marked."""
     array = np.array(values, float)
     log = log and np.nanmin(array, initial=0) >= 0 and np.nanmax(array, initial=0) > 0
     floor = np.nanmax(array, initial=0) / 10**DECADES
     ring, pick = _marks(sheet, estimate)
-    marks = [*_veil(sheet), ring, *_minima(sheet, [] if sheet["decides"] == "data" else minima), pick]
+    lowest = _minima(sheet, [] if sheet["decides"] == "data" else minima)
+    marks = [*_veil(sheet), ring, *lowest, *_explanations(sheet, explanations), pick]
     if sheet["axes"][1:]:
         heights = np.log10(np.maximum(array, floor)) if log else array
         trace = _heat(

@@ -12,6 +12,8 @@ Figure = dict[str, Any]
 INK, GREY, RULE = "#1c2733", "#66727f", "#e6eaee"
 THEORY, CORRECTION, HYBRID = "#0072b2", "#d55e00", "#009e73"
 ALLOWED, BAND, VEIL = "rgba(230,159,0,0.22)", "rgba(213,94,0,0.22)", "rgba(226,230,235,0.9)"
+RANGES = {"allowed": ALLOWED, "likely": "rgba(0,158,115,0.38)"}
+"""The shades of a parameter's two ranges, the wider first."""
 DASHES = ("dash", "dot", "dashdot")
 
 _FONT = '-apple-system, "Segoe UI", Roboto, Helvetica, Arial, sans-serif'
