@@ -47,7 +47,10 @@ CASES = {
     ),
     "time": (TANK, functools.partial(forced, lambda t, y, z, u: [u - y + 0.4 * np.sin(2 * t + 1), 0])),
     "state": (TANK, functools.partial(forced, lambda t, y, z, u: [u - y + 0.8 * (z - y), (y - z) / 3])),
-    "sensor": (TANK, functools.partial(forced, lambda t, y, z, u: [u - y, (y - z) / 0.4], measured=1)),
+    "sensor": (
+        TANK + "initial.y = 0\n",
+        functools.partial(forced, lambda t, y, z, u: [u - y, (y - z) / 0.4], measured=1),
+    ),
 }
 
 
@@ -72,14 +75,16 @@ def test_a_written_study_has_its_explanations_likelihood_and_estimates(ran, case
     result, folder = ran(case)
     entries, y = result.to_dict()["explanations"], pd.read_csv(folder / "data.csv").y
     kind = {"net": "term", "candidate": "term"}.get(case, case)
-    place = next(k for k, entry in enumerate(entries) if kind in entry["kinds"])
-    entry, error = entries[place], explanations_of(result.fit.core).listed[place].error
-    path = folder / "out" / entry["study"]
-    gaussian = -len(y) / 2 * (np.log(2 * np.pi * error * y.var(ddof=0)) + 1)
-    assert gs.log_likelihood(path) == pytest.approx(gaussian, abs=0.5)
-    for name, estimate in gs.fit_theory(path).items():
-        own = entry["parameters"][name]
-        assert estimate == pytest.approx(own["estimate"], abs=np.ptp(own["interval"]) / 5), name
+    pairs = zip(entries, explanations_of(result.fit.core).listed, strict=True)
+    of_this_kind = [(entry, own.error) for entry, own in pairs if kind in entry["kinds"]]
+    assert of_this_kind
+    for entry, error in of_this_kind[:2]:
+        path = folder / "out" / entry["study"]
+        gaussian = -len(y) / 2 * (np.log(2 * np.pi * error * y.var(ddof=0)) + 1)
+        assert gs.log_likelihood(path) == pytest.approx(gaussian, abs=0.5)
+        for name, estimate in gs.fit_theory(path).items():
+            own = entry["parameters"][name]
+            assert estimate == pytest.approx(own["estimate"], abs=np.ptp(own["interval"]) / 5), name
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -35,6 +35,7 @@ def test_the_same_seed_gives_the_same_files_and_json_is_all_that_is_printed(proj
         "results.json",
         "report.html",
         "parameters.csv",
+        *(entry["study"] for entry in results(project)["explanations"]),
     }
     status, out, _ = command("run", "line.toml", "--json")
     assert status == 0
@@ -133,7 +134,10 @@ def test_only_the_first_confirm_is_independent(project, command, monkeypatch, tm
     assert status == 0
     first = json.loads(out)["explored"][-1]
     assert (first["independent"], first["rows"]) == (True, 18)
-    found, explored = first["parameters"]["a"], results(project)["parameters"]["a"]["estimate"]
+    found, explored = (
+        first["parameters"]["a"],
+        results(project)["parameters"]["a"]["by_regularizer"]["norm"]["estimate"],
+    )
     assert found["estimate"] == pytest.approx(slope(sealed(project)), abs=0.01)
     assert found["difference"] == pytest.approx(found["estimate"] - explored)
     shutil.move(project / "data/line.csv", "moved.csv")

@@ -41,6 +41,9 @@ def test_the_commands_agree_that_there_are_no_nets(project, command, monkeypatch
     assert command("confirm", "out").out.startswith("Confirming the theory alone")
 
 
-def test_with_nets_a_confirm_needs_its_belief(project, command):
+def test_with_nets_a_confirm_needs_its_belief_unless_the_estimates_are_an_explanations(project, command):
+    assert command("confirm", "line.out").out.startswith("Confirming the best explanation")
+    assert command("run", "line.toml", "--set", "analysis.estimate_with=norm").status == 0
+    assert command("confirm", "line.out", "--with", "explanation").status == 0
     outcome = command("confirm", "line.out")
     assert (outcome.status, "name the one belief" in outcome.err) == (2, True)

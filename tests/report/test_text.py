@@ -100,7 +100,14 @@ def test_nulls_and_long_numbers_fit(pendulum):
     entry, ends = results["parameters"]["w2"], [-1.2345678e-105, -1.2345671e-105]
     results["parameters"] = {
         "w" * 90: entry | {"estimate": ends[0], "interval": ends, "allowed": ends, "likely": None},
-        "open": entry | {"estimate": None, "interval": None, "allowed": None, "likely": None},
+        "open": entry
+        | {
+            "estimate": None,
+            "interval": None,
+            "allowed": None,
+            "likely": None,
+            "verdict": "not_identifiable",
+        },
     }
     results["validation_rmse"] = {model: {"x": None} for model in results["validation_rmse"]}
     text = terminal.summary(results)
@@ -111,7 +118,7 @@ def test_nulls_and_long_numbers_fit(pendulum):
 
 def test_a_negligible_value_never_reads_as_a_number_to_use(pendulum):
     results = copy.deepcopy(pendulum.results)
-    stable = results["parameters"]["w2"] | {"verdict": "stable"}
+    stable = results["parameters"]["w2"] | {"verdict": "stable", "likely": None}
     small = {"estimate": 0.0063, "interval": [0.0062, 0.0064], "allowed": [-0.01, 0.02], "negligible": True}
     results["parameters"] = {"gain": stable, "offset": stable | small}
     assert captions.headline(results) == "offset is negligible. gain is stable."
@@ -149,5 +156,6 @@ def test_a_sweep_gives_the_median_the_spread_and_the_failures():
     text = terminal.swept(table, ["fit.width"])
     assert_clean(text)
     assert text.startswith("fit.width = 8")
-    assert "g 7.0 to 15.0 8.5 to 12.5 9.5 9.0 to 12.0 ±0.95 stable (2 of 3)" in words(text)
+    assert "g 7.0 to 15.0 8.5 to 12.5 9.5 9.0 to 12.0 ±0.95" in words(text)
+    assert "g stable (2 of 3)" in words(text)
     assert "describes the data, on 1 seed. seed 3 failed: no\\x1b luck" in words(text)
