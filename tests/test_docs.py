@@ -55,7 +55,8 @@ def test_every_key_of_the_results_is_described(python_page):
         return {key for name, item in items for key in {name} | keys(item) if isinstance(key, str)}
 
     results = python_page["result"].explore("corr").to_dict()
-    own = {"a", "a1", "y", "norm", "corr", *results["run"]["versions"]}
+    own = {"y", "norm", "corr", *results["run"]["versions"]}
+    own.update(*(explanation["parameters"] for explanation in results["explanations"]))
     assert keys(results) - own - set(re.findall(r"`(\w+)`", text("results"))) == set()
 
 

@@ -74,7 +74,11 @@ class Diagnosis:
     def predict_with(self) -> str:
         """An explanation that leaves only noise is simpler than a net, and holds further from the data."""
         best = self.explanations.best
-        return "explanation" if best and best.kinds and self.explanations.at_noise else self.fit.predict_with
+        if not (best and best.kinds and self.explanations.at_noise):
+            return self.fit.predict_with
+        # A study that predicts from its inputs alone must go on doing so.
+        given = all(start.kind == "formula" for start in self.fit.context.system.initial)
+        return self.fit.predict_with if given and best.estimates_a_start else "explanation"
 
     @property
     def undescribed(self) -> str | None:

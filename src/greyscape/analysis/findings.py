@@ -12,6 +12,7 @@ import numpy as np
 from greyscape.analysis import quantities
 from greyscape.analysis.diagnosis import Diagnosis, HybridDiagnosis
 from greyscape.analysis.misfit import wild_rows
+from greyscape.analysis.missing import smaller
 from greyscape.analysis.parameters import derived_values, initial_states, parameters
 from greyscape.analysis.regularizers import edge_warnings, plain, regularizer_findings
 from greyscape.analysis.statistics import statistics
@@ -78,6 +79,10 @@ def _warnings(diagnosis: Diagnosis) -> list[str]:
             warnings.append(f"The optimiser of the {name} did not converge: {status.value}.")
     if fit.failure:
         warnings.append(f"These results are of the theory alone, since the hybrid failed: {fit.failure}.")
+    if diagnosis.explanations.listed:
+        whole, most = fit.theory.objective, context.plan.named_sample
+        if smaller(whole, most).segments.counts().sum() < whole.segments.counts().sum():
+            warnings.append(f"The explanations rest on a sample of about {most:,} numbers, to bound time.")
     if context.encodes and fit.adapt:
         warnings.append(
             "An encoder sees each window's measurements. Errors are of reconstruction, and there are "

@@ -32,6 +32,11 @@ class Explanation:
     keys: dict[str, Any]
     """Of its study."""
 
+    @property
+    def estimates_a_start(self) -> bool:
+        """Of a hidden state, which then takes measurements to predict from."""
+        return bool(set(self.keys.get("data", {}).get("hidden", ())) - set(self.keys.get("initial", {})))
+
 
 @dataclass(frozen=True, eq=False)
 class Explanations:

@@ -51,7 +51,8 @@ def tune(objective: Objective, solution: Solution, rounds: int, *, parameters: b
         ridge, unknowns = best_ridge(objective, solution)
         solution = objective.solve(replace(solution, ridge=ridge), optimiser)
         solution = replace(solution, noise=objective.noise_levels(objective.residuals(solution), unknowns))
-        ridge_change = abs(np.log(ridge / max(before.ridge, np.finfo(float).tiny))) * context.plan.effort**2
+        ridge_change = abs(np.log(ridge) - np.log(max(before.ridge, np.finfo(float).tiny)))
+        ridge_change *= context.plan.effort**2
         if np.abs(np.log(solution.noise / before.noise)).max() < SAME_NOISE and ridge_change < SAME_RIDGE:
             break
         if np.all(solution.noise**2 < thresholds.EXACT / FAR_BELOW * context.scale**2):

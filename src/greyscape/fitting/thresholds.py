@@ -44,6 +44,8 @@ WILD = 1e-4
 
 RIVALS = 10.0
 """Points of score within which an explanation is a rival: odds of 150 to 1."""
+AFTER_CHOICE = 1.5
+"""By which `likely` widens the best explanation's interval, which ignores that the data chose its form."""
 NET_FINDS_MORE = 1.15
 """An explanation leaves something if its residuals are significantly, and this many times, the hybrid's
 noise."""

@@ -237,7 +237,8 @@ class Bench:
                 ]
                 nets = [net for net in additive_nets(model, site.home) if variables <= set(net.sees)]
                 pointwise = all(node.op in ("name", "number", *_NUMPY) for node in used.walk())
-                if nets and pointwise and len(homes) == 1:
+                nets = places.scaling_nets(eq, site.term) or nets * pointwise
+                if nets and len(homes) == 1:
                     edits += self.catalogue.factors(index, self._varying(nets[0].sees))
         return edits
 

@@ -157,7 +157,7 @@ def _extras(search: Search, best: Judged) -> list[tuple[Edit, float, Range]]:
     found = []
     for k in np.flatnonzero(squares > thresholds.ABSORBED_WHOLLY**2):
         response = -curvature.of_entries(following[:, k])
-        half = np.hypot(best.intervals.half, posterior.quantile() * errors[k] * response)
+        half = np.hypot(best.intervals.half, errors[k] * response)
         centre = best.scaled + sizes[k] * response
         edit = replace(edits[k], numbers=(sizes[k] / lengths[k], *edits[k].numbers[1:]))
         found.append(
@@ -268,6 +268,15 @@ def _details(best: Judged, found: Range) -> dict[str, Any]:
     )
 
 
+def _likely(best: Range, others: list[Range]) -> Float[np.ndarray, "2 entries"]:
+    """The edits are a few of all shapes, so the truth may lie as far from the best on the other side."""
+    centre, ends = best[0], np.array(best[1:])
+    spans = [centre + thresholds.AFTER_CHOICE * (ends - centre)]
+    for estimate, low, high in others:
+        spans += [np.array([low, high]), ends - (estimate - centre)]
+    return np.array([np.min(spans, axis=(0, 1)), np.max(spans, axis=(0, 1))])
+
+
 def explain(fit: Fit, *, misfits: bool, restricted: bool, belief: Expr | None) -> Explanations:
     """`restricted` keeps to the study's nets, and `belief` to a structural one, unless nothing is then
     adequate."""
@@ -304,8 +313,5 @@ def explain(fit: Fit, *, misfits: bool, restricted: bool, belief: Expr | None) -
     ]
     if not rivals:
         return Explanations(listed)
-    ranges = [found, *(own.found for own in rivals[1:]), *(own for _, _, own in extras)]
-    likely = np.array(
-        [np.min([own.low for own in ranges], axis=0), np.max([own.high for own in ranges], axis=0)]
-    )
+    likely = _likely(found, [*(own.found for own in rivals[1:]), *(own for _, _, own in extras)])
     return Explanations(listed, likely, at_noise=not best.left.any(), **_details(best, found))

@@ -137,9 +137,12 @@ class Search:
             # Numbers inside an edit make it look better than it is, so the best plain sum is always tried.
             plain = [own for own in sets if all(edits[k].linear for k in own)][: int(gains)]
             close = [own for own in near[count:] if scores[own] < least + thresholds.RIVALS and bool(kept)]
+            # Hidden states have exact twins far away, where the first order does not see how well they fit.
+            hides = size == len(kept) and any(edit.hides_a_state for edit in kept)
+            twins = [own for own in sets if hides and any(edits[k].hides_a_state for k in own)][:FITTED]
             due = (
                 own
-                for own in dict.fromkeys([*plain, *near[:count], *close])
+                for own in dict.fromkeys([*plain, *twins, *near[:count], *close])
                 if self._worth_fitting(key_of([edits[k] for k in own]))
             )
             yield from map(beam.start, itertools.islice(due, count + 1 + MORE_RIVALS))

@@ -94,6 +94,15 @@ def written_out(equations: Equations, formula: Expr) -> Expr:
     return filled_nets(substitute(formula, dict(equations.definitions)), lambda _: ZERO)
 
 
+def scaling_nets(equations: Equations, term: Expr) -> list[Net]:
+    """Those that make a factor of a product on their own, as in k*x*exp(net(x))."""
+    if term.op in ("*", "/"):
+        return [net for arg in term.args for net in scaling_nets(equations, arg)]
+    if filled_nets(term, lambda _: ZERO) != UNITY:
+        return []
+    return [equations.nets[node.value] for node in term.walk() if node.op == "net"]
+
+
 def sites_of(context: Context) -> list[Site]:
     """The study's nets come first, under their own numbers."""
     eq, model = context.system.equations, structure.hybrid(context.system)

@@ -192,7 +192,7 @@ class Writing:
         if self.terms() and all(self._adds(edit) for edit in self.edits):
             terms = (f"{text} in {self._subject(key)}" for key, text in self.terms().items())
             return f"what is missing is as simple as {' and '.join(terms)}"
-        return f"all that is missing is that {self._clauses()}"
+        return f"nothing is missing but that {self._clauses()}"
 
     def _adds(self, edit: Edit) -> bool:
         site, model = self.bench.sites[edit.site], structure.hybrid(self.bench.context.system)
@@ -228,7 +228,12 @@ class Writing:
             if self._subject(site.home) != site.home
             else f"the value of {site.home}",
         )
-        return f"{subject} {words} ({_text(self._formula(slot, named=False))})"
+        if site.place is Place.NET and not self._adds(edit):
+            subject = f"the unknown function in {self._subject(site.home)}"
+        formula = _text(self._formula(slot, named=False))
+        if edit.hides_a_state:
+            formula += f", where {self.hidden} follows {x}"
+        return f"{subject} {words} ({formula})"
 
     def keys(self, common: dict[str, float], half: Float[np.ndarray, "slots 3"]) -> dict[str, Any]:
         """Of the study.
