@@ -57,10 +57,10 @@ def test_the_name_that_misfits_stands_out():
 
 def test_a_useless_theory_is_called_so():
     found = results("useless_theory")
-    assert not found["missing"]["described"]
+    assert any("does not describe the data" in warning for warning in found["warnings"])
+    assert "of period 6.99" in found["explanations"][0]["says"]
     for entry in found["parameters"].values():
-        assert entry["verdict"] != "too_little_data"
-        assert entry["next_step"].startswith("No fitted model describes the data")
+        assert entry["verdict"] in ("not_identifiable", "depends_on_missing")
 
 
 def test_a_value_within_its_tolerance_of_zero_is_negligible():

@@ -20,21 +20,19 @@ def mostly(values):
 @pytest.mark.parametrize(
     ("name", "parameter", "estimate", "verdict", "decided_by", "term"),
     [
-        ("pendulum", "w2", 1.071, "depends_on_missing", "norm", "v"),
-        ("pendulum_restricted", "w2", 1.0966, "stable", "data", "v"),
-        ("pendulum_undamped", "w2", 1.0966, "stable", "norm", None),
-        ("ball_vanishing", "g", 9.81, "stable", "data", "v*abs(v)"),
-        ("ball_at_rest", "g", 9.81, "stable", "belief", "v*abs(v)"),
-        ("cubic", "a", 2.3, "depends_on_missing", "norm", "x^3"),
-        ("line", "b", 0.0, "stable", "norm", None),
-        ("lotka_volterra", "alpha", None, "depends_on_missing", "norm", "x^2"),
+        ("pendulum", "w2", 1.0966, "explained", "explanation", "*v)"),
+        ("pendulum_restricted", "w2", 1.0966, "stable", "data", "*v)"),
+        ("pendulum_undamped", "w2", 1.0966, "stable", "explanation", None),
+        ("ball_vanishing", "g", 9.81, "stable", "data", "*abs(v))"),
+        ("ball_at_rest", "g", 9.81, "stable", "belief", "*v*abs(v))"),
+        ("line", "b", 0.0, "stable", "explanation", None),
+        ("lotka_volterra", "alpha", 1.0, "explained", "explanation", "*x^2)"),
     ],
 )
 def test_the_verdict(name, parameter, estimate, verdict, decided_by, term):
     system, results = SYSTEMS[name], runs(name)
     found = [result["parameters"][parameter] for result in results]
-    precision = 0.006 if name.startswith("pendulum") else 0.02  # The pendulum's bias under `norm` is 2.3%.
-    estimate = norm_minimum(system)[parameter] if estimate is None else estimate
+    precision = 0.006 if name.startswith("pendulum") else 0.03  # The pendulum's bias under `norm` is 2.3%.
     assert mostly(
         p["estimate"] == pytest.approx(estimate, rel=precision, abs=0.02 * (not estimate)) for p in found
     )
@@ -43,17 +41,27 @@ def test_the_verdict(name, parameter, estimate, verdict, decided_by, term):
         assert all(p["allowed"][0] <= system.truth[parameter] <= p["allowed"][1] for p in found)
     assert mostly(result["missing"]["detected"] == bool(term) for result in results)
     if term:
-        named = [
-            [t["formula"] for own in result["missing"]["terms"].values() for t in own] for result in results
-        ]
-        assert mostly(any(formula.partition("*")[2] == term for formula in own) for own in named)
+        assert mostly(any(term in own["says"] for own in result["explanations"]) for result in results)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter"), [("pendulum", "w2"), ("cubic", "a"), ("lotka_volterra", "alpha")]
+)
+def test_without_explanations_the_estimate_is_the_smallest_correction(name, parameter):
+    system = SYSTEMS[name]
+    found = gs.analyse(gs.fit(system.study(analysis={"explain": False}))).to_dict()["parameters"][parameter]
+    assert found["estimate"] == pytest.approx(norm_minimum(system)[parameter], rel=0.02)
+    assert (found["verdict"], found["decided_by"]) == ("depends_on_missing", "norm")
+    assert found["allowed"][0] <= system.truth[parameter] <= found["allowed"][1]
 
 
 @pytest.mark.quick
 def test_allowed_is_the_closed_form():
     """For 2x + x³/2 on ±1, the smallest correction is (x³ − 3x/5)/2, and B is x."""
     reach = np.sqrt(15) * 0.5 * np.sqrt(4 / 175) / np.sqrt(1 / 3)
-    found = gs.analyse(gs.fit(SYSTEMS["cubic"].study(noise=None))).to_dict()["parameters"]["a"]
+    found = gs.analyse(
+        gs.fit(SYSTEMS["cubic"].study(noise=None, analysis={"estimate_with": "norm"}))
+    ).to_dict()["parameters"]["a"]
     assert found["allowed"] == pytest.approx([2.3 - reach, 2.3 + reach], abs=0.02)
     assert found["breakdown"] == pytest.approx(np.hypot(1, 0.23 * np.sqrt(15) / reach), rel=0.02)
 

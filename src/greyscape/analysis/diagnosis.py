@@ -431,6 +431,10 @@ class HybridDiagnosis(Diagnosis):
 
     def warnings(self) -> list[str]:
         warnings = super().warnings()
+        if self.detected and self.fit.theory.error() > thresholds.NO_BETTER_THAN_MEAN:
+            warnings.append(
+                "The theory alone does not describe the data: it is hardly better than their mean."
+            )
         if self.restriction_fails:
             model = hybrid(self.fit.context.system)
             warnings.append(

@@ -44,6 +44,8 @@ WILD = 1e-4
 
 RIVALS = 10.0
 """Points of score within which an explanation is a rival: odds of 150 to 1."""
+NO_BETTER_THAN_MEAN = 0.8
+"""A model that leaves this share of the data's variance has not caught their shape at all."""
 AFTER_CHOICE = 1.5
 """By which `likely` widens the best explanation's interval, which ignores that the data chose its form."""
 NET_FINDS_MORE = 1.15

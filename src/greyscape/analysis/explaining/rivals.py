@@ -268,12 +268,12 @@ def _details(best: Judged, found: Range) -> dict[str, Any]:
     )
 
 
-def _likely(best: Range, others: list[Range]) -> Float[np.ndarray, "2 entries"]:
-    """The edits are a few of all shapes, so the truth may lie as far from the best on the other side."""
-    centre, ends = best[0], np.array(best[1:])
-    spans = [centre + thresholds.AFTER_CHOICE * (ends - centre)]
-    for estimate, low, high in others:
-        spans += [np.array([low, high]), ends - (estimate - centre)]
+def _likely(best: Range, rivals: list[Range], extras: list[Range]) -> Float[np.ndarray, "2 entries"]:
+    """The further edits are a few of all shapes, so another may move an entry as far the other way."""
+    ends = np.array([best.low, best.high])
+    spans = [best.estimate + thresholds.AFTER_CHOICE * (ends - best.estimate)]
+    spans += [np.array([own.low, own.high]) for own in (*rivals, *extras)]
+    spans += [ends - (own.estimate - best.estimate) for own in extras]
     return np.array([np.min(spans, axis=(0, 1)), np.max(spans, axis=(0, 1))])
 
 
@@ -313,5 +313,5 @@ def explain(fit: Fit, *, misfits: bool, restricted: bool, belief: Expr | None) -
     ]
     if not rivals:
         return Explanations(listed)
-    likely = _likely(found, [*(own.found for own in rivals[1:]), *(own for _, _, own in extras)])
+    likely = _likely(found, [own.found for own in rivals[1:]], [own for _, _, own in extras])
     return Explanations(listed, likely, at_noise=not best.left.any(), **_details(best, found))

@@ -98,7 +98,10 @@ class Search:
             solution = (
                 solution if objective.error(solution) < error else min(begun, key=Fitted.error).solution
             )
-        solution = objective.solve(solution, optimiser)
+        # Only gains that count in the score are worth a step.
+        solution = objective.solve(
+            solution, replace(optimiser, tolerance=optimiser.tolerance * self.temperature)
+        )
         assert isinstance(solution.correction, Edits)
         numbers = solution.correction.numbers().tolist()
         edits = tuple(replace(edit, numbers=tuple(own)) for edit, own in zip(edits, numbers, strict=False))
