@@ -44,6 +44,22 @@ def test_what_is_missing_is_detected_and_no_answer_is_wrong(name, truth):
         )
 
 
+@pytest.mark.parametrize(
+    ("name", "terms"),
+    [
+        ("logistic", ["x^2"]),
+        ("no_spring", ["in proportion to x"]),
+        ("load_cell", ["x^2"]),
+        ("eight_outputs", ["y8 has a wave in x, of period 2.09"]),
+        ("two_compartments", ["hidden store"]),
+        ("whole_equation", ["*a)", "*a^2)", "*a*b)"]),
+    ],
+)
+def test_what_is_missing_is_among_the_rivals(name, terms):
+    rivals = [own["says"] for own in results(name)["explanations"] if own["adequate"]]
+    assert any(all(term in says for term in terms) for says in rivals)
+
+
 def test_a_restricted_net_decides_what_the_theory_alone_cannot():
     entry = results("no_spring")["parameters"]["c"]
     assert (entry["estimate"], entry["verdict"]) == (pytest.approx(0.1, rel=0.01), "stable")
