@@ -9,6 +9,8 @@ from statistics import median
 from benchmarks.trust.oracle import Z90
 from benchmarks.trust.systems import SYSTEMS
 
+USABLE = ("stable", "explained")
+
 
 def identifiable(record):
     return [found for found in record["parameters"].values() if found["ideal"] is not None]
@@ -32,13 +34,13 @@ def belief_is_true(record):
 
 
 def confidently_wrong(record):
-    stable = [found for found in record["parameters"].values() if found["verdict"] == "stable"]
+    stable = [found for found in record["parameters"].values() if found["verdict"] in USABLE]
     return [any(is_wrong(found["estimate"], found) for found in stable)]
 
 
 def stable_when_due(record):
     due = [found for found in identifiable(record) if found["ideal"] <= tolerance(found) / 5]
-    return [all(found["verdict"] == "stable" for found in due)] if due and belief_is_true(record) else []
+    return [all(found["verdict"] in USABLE for found in due)] if due and belief_is_true(record) else []
 
 
 def allowed_covers(record):
@@ -92,8 +94,8 @@ def classical_wrong(record):
 
 
 RULES = {
-    "`stable`, but outside the tolerance": (confidently_wrong, "at most 2%"),
-    "`stable` where it is due": (stable_when_due, "at least 85%"),
+    "`stable` or `explained`, but outside the tolerance": (confidently_wrong, "at most 2%"),
+    "`stable` or `explained` where it is due": (stable_when_due, "at least 85%"),
     "`allowed` covers": (allowed_covers, "at least 90%"),
     "`interval` covers, where the belief is true": (interval_covers, "85–95%; at least 80% under AR(1)"),
     "`not_identifiable` where it is due": (flags_unidentifiable, None),

@@ -27,6 +27,8 @@ MORE_RIVALS = 4
 """Sets that are fitted besides, if they look as good as the best. Weak data leave many."""
 FITTED, FITTED_OTHERS = 8, 2
 """Sets that are fitted after a screen: of the size that looks best, and of each other size."""
+AMPLE_ROWS, LEAST_FITTED = 600, 3
+"""A simulation costs by its rows. Past this many, fewer sets are fitted in proportion, down to this few."""
 MARGIN = 20.0
 """Points by which a set may look worse than the best of its size or less, and still be fitted."""
 FIRST_ORDER_ERROR = {"network": 1e-3, "explanation": 3e-5}
@@ -68,6 +70,8 @@ class Search:
         self._count = len(self.bench.sample.observations.place)
         self._choice = 2 * np.log(max(len({edit.family for edit in self.edits}), 2))
         self._hottest = self.temperature
+        rows = self.bench.sample.segments.lengths.sum() * self.bench.context.dynamic
+        self._effort = AMPLE_ROWS / max(rows, AMPLE_ROWS)
 
     def penalty(self, edits: Sequence[Edit]) -> float:
         """BIC's for each number, and for each edit the cost of choosing it among so many."""
@@ -136,7 +140,9 @@ class Search:
             # A set that only adds to a better one is left to the rivals' one more edit.
             sets = [own for own in sets if not _needless(own, scores)]
             near = [own for own in sets if scores[own] < least + MARGIN * (gains or size == 1)]
-            count = FITTED if size in (best_size, max(len(kept), 1)) else FITTED_OTHERS
+            count = round(FITTED_OTHERS * self._effort)
+            if size in (best_size, max(len(kept), 1)):
+                count = max(round(FITTED * self._effort), LEAST_FITTED)
             # Numbers inside an edit make it look better than it is, so the best plain sum is always tried.
             plain = [own for own in sets if all(edits[k].linear for k in own)][: int(gains)]
             close = [own for own in near[count:] if scores[own] < least + thresholds.RIVALS and bool(kept)]
@@ -148,7 +154,7 @@ class Search:
                 for own in dict.fromkeys([*plain, *twins, *near[:count], *close])
                 if self._worth_fitting(key_of([edits[k] for k in own]))
             )
-            yield from map(beam.start, itertools.islice(due, count + 1 + MORE_RIVALS))
+            yield from map(beam.start, itertools.islice(due, count + 1 + round(MORE_RIVALS * self._effort)))
 
     def _worth_fitting(self, key: frozenset[Any]) -> bool:
         """A set that fitted badly gets one more try, from a path nearer to the data."""
