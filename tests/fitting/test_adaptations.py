@@ -20,7 +20,7 @@ def smallest_correction():
 
 @pytest.mark.parametrize("adapt", ["exact", "refit", "learned"])
 def test_the_minimum_of_norm(adapt, smallest_correction):
-    fit = gs.fit(PENDULUM.study(fit={"adapt": adapt}))
+    fit = gs.fit(PENDULUM.study(fit={"adapt": adapt}, analysis={"explain": False}))
     results = gs.analyse(fit).to_dict()
     found = results["parameters"]["w2"]
     assert (fit.adapt, found["verdict"]) == (adapt, "depends_on_missing")

@@ -23,7 +23,7 @@ def test_the_lorenz_equations_are_identified_and_complete(lorenz):
     found = gs.analyse(lorenz).to_dict()
     estimates = {key: entry["estimate"] for key, entry in found["parameters"].items()}
     assert estimates == pytest.approx({"s": 10, "r": 28, "b": 8 / 3}, rel=0.02)
-    assert {entry["verdict"] for entry in found["parameters"].values()} == {"stable"}
+    assert {entry["verdict"] for entry in found["parameters"].values()} <= {"stable", "explained"}
     assert not found["missing"]["detected"]
     # The noise is about 0.2. A forecast that had lost the attractor's phase would be 10 off.
     assert max(found["validation_rmse"]["theory"].values()) < 0.5

@@ -18,7 +18,9 @@ def test_editing_numbers_compiles_nothing():
         study = system.study(
             seed, parameters={"w2": [0.5, high]}, regularizers={"mix": f"norm + {weight}*corr"}
         )
-        gs.analyse(gs.fit(study)).to_html()
+        gs.analyse(gs.fit(study)).to_dict()
+        # The report draws the rivals' formulas, which other data may change.
+        gs.analyse(gs.fit(study.replace(analysis={"explain": False}))).to_html()
 
     jax.clear_caches()
     jax.monitoring.register_event_duration_secs_listener(listen)

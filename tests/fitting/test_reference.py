@@ -26,9 +26,11 @@ def test_the_theory_alone_matches_whatever_the_seed(reference_study, name):
 
 @pytest.fixture(scope="module")
 def parameters(reference_study):
-    return lambda name, *overrides: gs.analyse(gs.fit(reference_study(name, *overrides))).to_dict()[
-        "parameters"
-    ]
+    def of(name, *overrides):
+        study = reference_study(name, "analysis.explain=false", *overrides)
+        return gs.analyse(gs.fit(study)).to_dict()["parameters"]
+
+    return of
 
 
 @pytest.mark.parametrize("name", ["lynx_hare", "theophylline_one", *NIST])
