@@ -77,6 +77,12 @@ def test_nothing_is_missing_is_an_explanation():
     assert holds(found["parameters"]["k"]["likely"], 2)
 
 
+def test_six_rows_support_no_edit(reference_study):
+    found = gs.analyse(gs.fit(reference_study("boxbod"))).to_dict()
+    assert found["explanations"][0]["kinds"] == []
+    assert found["parameters"]["b1"]["estimate"] == pytest.approx(213.81, rel=1e-3)  # as NIST certifies
+
+
 def test_a_net_that_scales_a_term_is_explained_by_a_factor():
     best = curve(lambda x: x * (1 + 0.3 * x), "y = k*x*exp(net(x))")["explanations"][0]
     assert (best["kinds"], best["at"]["k"]) == (["factor"], pytest.approx(1, rel=0.02))

@@ -81,7 +81,10 @@ class Search:
         return float(sum(edit.unknowns * np.log(self._count) + self._choice for edit in edits) + starts)
 
     def score(self, trial: Trial) -> float:
-        return trial.deviance / self.temperature + self.penalty(trial.edits)
+        """With Hurvich and Tsai's correction for small samples, lest a few rows be fitted exactly."""
+        fitted = len(self.bench.context.space.owner) + sum(edit.unknowns for edit in trial.edits) + 1
+        few_rows = 2 * fitted * (fitted + 1) / max(self._count - fitted - 1, 1 / fitted)
+        return trial.deviance / self.temperature + self.penalty(trial.edits) + few_rows
 
     def ranked(self) -> list[Trial]:
         """Of twins, the one that the catalogue has first leads."""
