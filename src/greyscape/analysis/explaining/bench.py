@@ -32,7 +32,7 @@ from greyscape.model.edits import Shape
 from greyscape.model.equations import Point
 from greyscape.model.predictors import Simulation
 from greyscape.model.structure import Model
-from greyscape.study.candidates import candidates
+from greyscape.study.candidates import Candidate, candidates
 from greyscape.study.expressions import Expr, evaluate, functions, name, number
 from greyscape.study.printing import show
 from greyscape.study.system import Initial
@@ -45,6 +45,11 @@ OWN_STARTS, OWN_DECADES = (0.05, 0.3, 1.0), 1e4
 """For a number inside a user's candidate, as shares of its variable's size or the inverse; and its range."""
 
 _NUMPY = functions(np)
+
+
+def _pointwise(formula: Expr) -> bool:
+    """Whether one point's values are enough for it: it has no derivative in space, delay or call."""
+    return all(node.op in ("name", "number", *_NUMPY) for node in formula.walk())
 
 
 def _peaks(x: np.ndarray, residuals: np.ndarray, name: np.ndarray, gap: float) -> np.ndarray:
@@ -93,12 +98,7 @@ class Bench:
         found = [*map(name, eq.states + eq.inputs), *[self._time] * bool(self._time)]
         found += [self._time if arg == name("t") else arg for net in eq.nets for arg in net.sees]
         found += map(name, eq.measured if self.context.start_count else ())
-        pointwise = [
-            formula
-            for formula in dict.fromkeys(found)
-            if formula
-            and all(node.op in ("name", "number", *_NUMPY) for node in places.written_out(eq, formula).walk())
-        ]
+        pointwise = [own for own in dict.fromkeys(found) if own and _pointwise(places.written_out(eq, own))]
         return [UNITY, name(HIDDEN_NAME) if self.context.start_count else ZERO, *pointwise]
 
     def values(self, points: Point, scaled: np.ndarray) -> Float[np.ndarray, "variables points *grid"]:
@@ -169,6 +169,10 @@ class Bench:
     # Edits
 
     @once
+    def candidates(self) -> list[Candidate]:
+        return candidates(self.context.spec, self.context.system)
+
+    @once
     def own(self) -> tuple[Expr, ...]:
         """The user's candidates, in the numbers of the variables."""
         constants = dict(
@@ -183,11 +187,11 @@ class Bench:
             numbered["t"] = Expr("+", (name(str(self._number(self._time))), self._time.args[1]))
         return tuple(
             renamed(own.formula, constants | numbered | dict(zip(own.numbers, map(name, "pq"), strict=False)))
-            for own in candidates(self.context.spec, self.context.system)
+            for own in self.candidates
         )
 
     def _own_edits(self, site: int, among: Sequence[int]) -> Iterator[Edit]:
-        for index, own in enumerate(candidates(self.context.spec, self.context.system)):
+        for index, own in enumerate(self.candidates):
             used = self._varying([name(key) for key in sorted(own.formula.names())])
             if set(used) <= set(among):
                 size = self.catalogue.variables[used[0]].size if used else 1.0
@@ -236,8 +240,7 @@ class Bench:
                     key for key, formula in model.formulas.items() if site.term in places.terms_of(formula)
                 ]
                 nets = [net for net in additive_nets(model, site.home) if variables <= set(net.sees)]
-                pointwise = all(node.op in ("name", "number", *_NUMPY) for node in used.walk())
-                nets = places.scaling_nets(eq, site.term) or nets * pointwise
+                nets = places.scaling_nets(eq, site.term) or nets * _pointwise(used)
                 if nets and len(homes) == 1:
                     edits += self.catalogue.factors(index, self._varying(nets[0].sees))
         return edits

@@ -32,6 +32,8 @@ NUDGE = 0.01
 TRUSTED = 0.15
 """The share of its range by which such a number moves, at most, on the word of that derivative."""
 FIELD_POINTS = 4000
+DEPENDENT = 1e-6
+"""A singular value, among columns of length one, below which a direction is only rounding."""
 
 _NUMPY = functions(np)
 
@@ -67,6 +69,14 @@ def _local(
         return values, by_states, by_sites, by_parameters, added[..., 0]
 
     return jax.vmap(at)(scaled, points)
+
+
+def basis_of(columns: Float[np.ndarray, "rows k"]) -> Float[np.ndarray, "rows rank"]:
+    """Orthonormal, and the same whatever the columns' units."""
+    basis, strengths, _ = np.linalg.svd(
+        columns / (np.linalg.norm(columns, axis=0) + 1e-300), full_matrices=False
+    )
+    return basis[:, strengths > DEPENDENT]
 
 
 class Station(NamedTuple):
@@ -266,10 +276,7 @@ class Screen:
         sizes = np.sqrt(np.mean(local.values**2, axis=others, keepdims=True))
         weights = np.where(sizes > 0, 1 / sizes, 0.0)
         columns = (local.by_parameters * weights[..., None]).reshape(-1, local.by_parameters.shape[-1])
-        basis, strengths, _ = np.linalg.svd(
-            columns / (np.linalg.norm(columns, axis=0) + 1e-300), full_matrices=False
-        )
-        return basis[:, strengths > 1e-6], weights
+        return basis_of(columns), weights
 
 
 @dataclass(frozen=True, eq=False)

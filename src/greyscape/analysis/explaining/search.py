@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from greyscape.analysis.explaining.beam import COLLINEAR, Beam
+from greyscape.analysis.explaining.beam import Beam
 from greyscape.analysis.explaining.bench import Bench
 from greyscape.analysis.explaining.catalogue import MOST_EDITS, Edit, key_of
-from greyscape.analysis.explaining.screen import Screen, screen_of
+from greyscape.analysis.explaining.screen import Screen, basis_of, screen_of
 from greyscape.analysis.explaining.sites import Place
 from greyscape.fitting import shooting, thresholds
 from greyscape.fitting.objective import Fitted, Solution
@@ -50,11 +50,7 @@ class Trial(NamedTuple):
 
 def temperature(posterior: Posterior) -> float:
     """How many times larger the gain of a needless edit is than χ² says, for uneven and correlated noise."""
-    columns = posterior.curvature.linear.dense
-    basis, strengths, _ = np.linalg.svd(
-        columns / (np.linalg.norm(columns, axis=0) + 1e-300), full_matrices=False
-    )
-    coloured = posterior.noise.coloured_transposed(basis[:, strengths > COLLINEAR])
+    coloured = posterior.noise.coloured_transposed(basis_of(posterior.curvature.linear.dense))
     return max(float(np.mean(np.sum(coloured**2, axis=0))) if coloured.size else 1.0, 1.0)
 
 
@@ -68,7 +64,9 @@ class Search:
 
     def __post_init__(self) -> None:
         self._count = len(self.bench.sample.observations.place)
-        self._choice = 2 * np.log(max(len({edit.family for edit in self.edits}), 2))
+        self._order = {edit.family: k for k, edit in reversed(list(enumerate(self.edits)))}
+        self._choice = 2 * np.log(max(len(self._order), 2))
+        self._tries: dict[frozenset[Any], int] = {}
         self._hottest = self.temperature
         rows = self.bench.sample.segments.lengths.sum() * self.bench.context.dynamic
         self._effort = AMPLE_ROWS / max(rows, AMPLE_ROWS)
@@ -88,12 +86,11 @@ class Search:
 
     def ranked(self) -> list[Trial]:
         """Of twins, the one that the catalogue has first leads."""
-        order = {edit.family: k for k, edit in reversed(list(enumerate(self.edits)))}
         usable = [trial for trial in self.trials.values() if np.isfinite(trial.deviance)]
         return sorted(
             usable,
             key=lambda t: (
-                self.score(t) + sum(order.get(e.family, 0) for e in t.edits) / (len(self.edits) + 1)
+                self.score(t) + sum(self._order.get(e.family, 0) for e in t.edits) / (len(self.edits) + 1)
             ),
         )
 
@@ -171,8 +168,8 @@ class Search:
     def run(self, guide: Fitted | None) -> None:
         """`guide` is the hybrid, if the theory misfits."""
         bench, theory = self.bench, self.bench.fit.theory.solution
-        self._tries: dict[frozenset[Any], int] = {}
-        bench.start((), theory).objective.prepare(bench.start((), theory).solution)
+        objective, unedited = bench.start((), theory)
+        objective.prepare(unedited)
         self.add([((), [theory])])
         paths: list[tuple[Fitted, Sequence[Edit], float]] = (
             [(guide, (), FIRST_ORDER_ERROR["network"])] if guide else []

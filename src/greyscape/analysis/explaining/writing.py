@@ -18,7 +18,6 @@ from greyscape.model import structure
 from greyscape.model.absorption import additive_nets
 from greyscape.model.caching import once
 from greyscape.model.edits import NUMBERS, Shape
-from greyscape.study.candidates import candidates
 from greyscape.study.expressions import Expr, name, number
 from greyscape.study.formulas import parse
 from greyscape.study.keys import plain
@@ -80,7 +79,7 @@ class Writing:
     @once
     def names(self) -> dict[tuple[int, int], str]:
         """Of the fitted numbers, by slot and place."""
-        found, own = {}, candidates(self.bench.context.spec, self.bench.context.system)
+        found, own = {}, self.bench.candidates
         for slot, edit in enumerate(self.edits):
             for k in (k for k in range(NUMBERS) if edit.ranges[k]):
                 if k and edit.shape >= len(Shape):
@@ -107,7 +106,7 @@ class Writing:
             for k, value in enumerate(edit.numbers)
         ]
         if edit.shape >= len(Shape):
-            own = candidates(bench.context.spec, bench.context.system)[edit.shape - len(Shape)]
+            own = bench.candidates[edit.shape - len(Shape)]
             return _leading(
                 numbers[0], renamed(own.formula, dict(zip(own.numbers, numbers[1:], strict=False)))
             )
