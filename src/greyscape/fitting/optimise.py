@@ -25,6 +25,8 @@ PINNING = 1e18
 GOOD_STEP, FAIR_STEP = 0.75, 0.3
 """Shares of the expected gain, as in Moré (1978): the damping then falls tenfold, or by half; else it
 doubles."""
+PACE = 2
+"""The last steps, whose best gain is taken as the pace of those to come."""
 ROUNDING = 1e-9
 """Of the loss. A step that should gain less is taken on trust, which gives certified values their digits."""
 
@@ -40,6 +42,8 @@ class Marquardt:
     """By block, a mask of the values that stay as they are."""
     constraint: Float[np.ndarray, "constraints entries"] | None = None
     """Combinations of the scaled entries that keep their starting values."""
+    to_beat: float = math.inf
+    """It gives up once its remaining steps, at the pace of the last few, would leave the loss above this."""
 
     def __call__(self, objective: Objective, start: Solution) -> Solution:
         unknowns = objective.unknowns(start)
@@ -53,7 +57,7 @@ class Marquardt:
         negligible = max(thresholds.SETTLED, thresholds.SETTLED_SHARE * len(objective.observations.place))
         damping = FIRST_DAMPING_WITH_NETS if start.correction else FIRST_DAMPING
         gains: list[float] = []
-        while len(gains) < self.iterations:
+        while len(gains) < self.iterations and not self._hopeless(best.loss, gains):
             linear = objective.linearise(best, free)
             gradient = linear.transposed(linear.residual) + precision * vector
             pinned = ((vector <= low) & (gradient > 0)) | ((vector >= high) & (gradient < 0))
@@ -88,6 +92,10 @@ class Marquardt:
         # Out of steps is still an answer if the last ones moved the fit by far less than its noise.
         status = Status.CONVERGED if sum(gains[len(gains) // 2 :][-3:]) < negligible else Status.MAX_STEPS
         return replace(best, status=status if linear.finite else Status.NOT_FINITE)
+
+    def _hopeless(self, loss: float, gains: list[float]) -> bool:
+        left = self.iterations - len(gains)
+        return len(gains) >= PACE and loss - left * max(gains[-PACE:]) > self.to_beat
 
 
 def _next_damping(damping: float, quality: float) -> float:

@@ -133,5 +133,6 @@ class Edits:
         values = a * h * v * w - by_slot(table["offset"])
         hidden = jnp.where((shape == Shape.MEMORY) | (shape == Shape.EXCHANGE), (x - z) / p, 0.0).sum(axis=0)
         chosen = table["site"] == jnp.arange(sites - 1)[:, None]
-        added = jnp.where(chosen.reshape(*chosen.shape, *[1] * z.ndim), values, 0.0).sum(axis=1)
+        # XLA would fuse a masked sum with the shapes, and compute them anew for each site and tangent.
+        added = jnp.tensordot(chosen.astype(values.dtype), values, 1)
         return jnp.concatenate([added, hidden[None]])

@@ -15,7 +15,7 @@ from greyscape.analysis.explaining.catalogue import MOST_EDITS, Edit, key_of
 from greyscape.analysis.explaining.screen import Screen, basis_of, screen_of
 from greyscape.analysis.explaining.sites import Place
 from greyscape.fitting import shooting, thresholds
-from greyscape.fitting.objective import Fitted, Solution
+from greyscape.fitting.objective import Fitted, Solution, Status
 from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.posterior import Curvature, Posterior
 from greyscape.model.edits import Edits
@@ -35,7 +35,8 @@ FIRST_ORDER_ERROR = {"network": 1e-3, "explanation": 3e-5}
 """The share of the squares to be explained that a screen's own error may be, at each kind of path."""
 FAR = 0.1
 """An error, in units of the data's variance, from which a fit begins on short segments."""
-FIT, BRIEF = Marquardt(20, 0.1, fit_noise=True), Marquardt(6, 0.5, fit_noise=True)
+OPENING, FIT = Marquardt(4, 0.1, fit_noise=True), Marquardt(16, 0.1, fit_noise=True)
+BRIEF = Marquardt(6, 0.5, fit_noise=True)
 
 
 class Trial(NamedTuple):
@@ -94,7 +95,7 @@ class Search:
             ),
         )
 
-    def fit(self, edits: Sequence[Edit], *starts: Solution, optimiser: Marquardt = FIT) -> Trial:
+    def fit(self, edits: Sequence[Edit], *starts: Solution, optimiser: Marquardt) -> Trial:
         begun = [self.bench.start(edits, start) for start in starts]
         error, (objective, solution) = min(((own.error(), own) for own in begun), key=lambda pair: pair[0])
         if error > FAR and (short := shooting.stages(objective)[:-1]):
@@ -102,19 +103,37 @@ class Search:
             solution = (
                 solution if objective.error(solution) < error else min(begun, key=Fitted.error).solution
             )
+        return self._stepped(edits, Fitted(objective, solution), optimiser)
+
+    def _stepped(self, edits: Sequence[Edit], start: Fitted, optimiser: Marquardt) -> Trial:
         # Only gains that count in the score are worth a step.
-        solution = objective.solve(
-            solution, replace(optimiser, tolerance=optimiser.tolerance * self.temperature)
+        objective, optimiser = (
+            start.objective,
+            replace(optimiser, tolerance=optimiser.tolerance * self.temperature),
         )
+        solution = objective.solve(start.solution, optimiser)
         assert isinstance(solution.correction, Edits)
         numbers = solution.correction.numbers().tolist()
         edits = tuple(replace(edit, numbers=tuple(own)) for edit, own in zip(edits, numbers, strict=False))
         return Trial(edits, Fitted(objective, solution), _deviance(Fitted(objective, solution)))
 
     def add(self, jobs: Sequence[tuple[Sequence[Edit], Sequence[Solution]]]) -> None:
-        for trial in in_parallel(lambda job: self.fit(job[0], *job[1]), jobs):
-            if trial.key not in self.trials or trial.deviance < self.trials[trial.key].deviance:
+        """All get a few steps. Then each goes on only while it may yet come near the best."""
+        begun = self._keep(in_parallel(lambda job: self.fit(job[0], *job[1], optimiser=OPENING), jobs))
+        worst = min(map(self.score, self.trials.values()), default=np.inf) + MARGIN
+
+        def go_on(trial: Trial) -> Trial:
+            to_beat = trial.fitted.solution.loss - self.temperature * (self.score(trial) - worst)
+            return self._stepped(trial.edits, trial.fitted, replace(FIT, to_beat=to_beat))
+
+        unsettled = [trial for trial in begun if trial.fitted.solution.status is Status.MAX_STEPS]
+        self._keep(in_parallel(go_on, unsettled))
+
+    def _keep(self, trials: list[Trial]) -> list[Trial]:
+        for trial in trials:
+            if trial.key not in self.trials or trial.deviance <= self.trials[trial.key].deviance:
                 self.trials[trial.key] = trial
+        return trials
 
     def compatible(self, chosen: Sequence[Edit], edit: Edit) -> bool:
         once_only = self.bench.sites[edit.site].place is Place.FACTOR
