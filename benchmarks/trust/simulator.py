@@ -47,7 +47,13 @@ class System:
             axes = range(1, self.design.ndim - 1)
             return sum(np.roll(u, 1, axis) - 2 * u + np.roll(u, -1, axis) for axis in axes) / self.spacing**2
 
-        scope = {"__builtins__": {}, "laplacian": laplacian, **_FUNCTIONS, **(theta or self.truth)}
+        scope = {
+            "__builtins__": {},
+            "laplacian": laplacian,
+            "max": np.maximum,
+            **_FUNCTIONS,
+            **(theta or self.truth),
+        }
         scope.update(zip(self.variables, states, strict=True))
         return np.broadcast_to(eval(formula.replace("^", "**"), scope), states.shape[1:])
 

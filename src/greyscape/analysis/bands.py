@@ -18,16 +18,9 @@ from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.posterior import Curvature, Posterior
 from greyscape.fitting.unknowns import HEADS, PARAMETERS, STARTS
 from greyscape.model.caching import once
-from greyscape.model.likelihoods import Likelihood, Poisson
 
 _ROWS = 50_000
 """About how many rows are linearised at a time."""
-
-
-def as_measured(likelihood: Likelihood, ends: np.ndarray) -> np.ndarray:
-    """A band's ends in the data's units. Those of counts are whole: from 0.03 up, it would miss every 0."""
-    ends = likelihood.unstabilised(ends)
-    return np.round(ends) if isinstance(likelihood, Poisson) else ends
 
 
 def unseen_groups(source: Context, target: Context) -> np.ndarray:
@@ -48,21 +41,29 @@ class Band:
     ahead: Forecast
     """The same model on the data to predict."""
 
-    def half_widths(self) -> Float[np.ndarray, "rows measured"]:
-        """At the study's level; on the scale on which the noise is even."""
+    def ends(self) -> Float[np.ndarray, "2 rows measured"]:
+        """At the study's level, as distances from the prediction on the scale on which the noise is even."""
         objective, solution = self._everywhere, self.ahead.fitted.solution
-        variance = np.zeros((len(objective.segments.used), len(solution.noise)))
-        chunk = np.cumsum(objective.segments.lengths) // _ROWS
+        ends = np.full((2, len(objective.segments.used), len(solution.noise)), np.nan)
+        chunk, level = np.cumsum(objective.segments.lengths) // _ROWS, objective.context.spec.analysis.level
+        # The noise's size is itself estimated, which widens the band as Student's t does.
+        quantile = self._posterior.quantile()
+        sizes = self._posterior.noise_levels() * quantile / self._posterior.quantile(np.inf)
         for index in np.split(np.arange(len(chunk)), np.flatnonzero(np.diff(chunk)) + 1):
             part = objective.on(objective.segments.select(index))
-            effects = self._effects(part, self._starts[index])
-            variance[part.observations.row, part.observations.name] = np.mean(effects**2, axis=1)
-        sd = (
-            np.sqrt(variance + self._posterior.noise_levels() ** 2)
-            * solution.noise
-            * objective.context.data.sd
-        )
-        return sd * self._posterior.quantile()
+            observations, names = part.observations, part.compared(solution)
+            moved = (
+                np.sqrt(np.mean(self._effects(part, self._starts[index]) ** 2, axis=1))
+                / part.working(names).slope
+            )
+            for k, (own, (likelihood, sample, sd, shape)) in enumerate(
+                zip(observations.names, names, strict=True)
+            ):
+                noise = likelihood.interval(sample.mean, sizes[k] * sd / sample.weight, shape, level)
+                noise -= likelihood.stabilised(sample.mean)
+                fit = quantile * moved[own.index] * likelihood.slope(sample.mean)
+                ends[:, observations.row[own.index], k] = np.hypot(noise, fit) * [[-1], [1]]
+        return ends
 
     @once
     def _posterior(self) -> Posterior:
@@ -80,7 +81,11 @@ class Band:
         measured = np.where(
             np.isnan(data.measured), np.nan_to_num(predicted, nan=1.0, posinf=1.0, neginf=1.0), data.measured
         )
-        context = replace(objective.context, data=replace(data, measured=measured, sd=sd))
+        context = replace(
+            objective.context,
+            closed=objective.context.closes,
+            data=replace(data, measured=measured, sd=sd, censored=np.zeros(0, np.int8)),
+        )
         return objective.on(replace(objective.segments, used=context.used), context)
 
     @once
@@ -117,7 +122,7 @@ class Band:
             levels = self._posterior.noise_levels()[warming.observations.name, None]
             errors += levels * np.random.default_rng(2).normal(size=errors.shape)
             unknowns = warming.unknowns(solution)
-            linear = warming.linearise(solution, unknowns.free({PARAMETERS: True, HEADS: True}))
+            linear = warming.linearise(solution, unknowns.only(STARTS))
             starts[warmed] = -unknowns.part(STARTS, linear.inverse(0.0)(linear.transposed(errors)))
         return starts
 

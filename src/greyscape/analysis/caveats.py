@@ -81,7 +81,7 @@ def _lost(predicted: Predicted) -> Bool[np.ndarray, "rows measured"]:
     limit = np.maximum.reduce(
         [context.scale, source.objective.context.scale, NOISE_MULTIPLE * source.solution.noise]
     )
-    residuals = observations.residuals(np.ravel(predicted.run.trajectory.predicted)[observations.place])
+    residuals = observations.misses(np.ravel(predicted.run.trajectory.predicted)[observations.place])
     scored = (observations.row >= warm.stop[observations.segment]) & ~np.isnan(residuals)
     row, name = observations.row[scored], observations.name[scored]
     excess = (residuals[scored] / limit[name]) ** 2 - 1

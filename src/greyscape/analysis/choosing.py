@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from greyscape.analysis.explained import as_theory, best_of, restated
+from greyscape.analysis.explained import as_theory, best_of, restated_for
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit, second_order
 from greyscape.fitting.objective import Fitted
@@ -32,7 +32,7 @@ def choice(fit: Fit, using: str, context: Context) -> Choice:
     if using != "explanation":
         return Choice(fit, using, context)
     best = best_of(fit, "predict with the explanation")
-    return Choice(as_theory(fit, best), "theory", restated(context, best))
+    return Choice(as_theory(fit, best), "hybrid" if best.has_a_net else "theory", restated_for(context, best))
 
 
 def part(fit: Fit, using: str) -> Fitted:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from greyscape.analysis.estimates import Estimate
-from greyscape.analysis.explained import restated
+from greyscape.analysis.estimates import NORM, Estimate
+from greyscape.analysis.explained import restated_for
 from greyscape.analysis.quantities import Range
 from greyscape.analysis.theory_only import TheoryOnly
 from greyscape.data.dataset import Dataset
@@ -36,7 +36,7 @@ def _sealed_context(fit: Fit, source: Dataset, belief: Belief) -> Context:
     rows = np.flatnonzero(np.isin(data.series, data.series[sealed]) if context.dynamic else sealed)
     context = replace(context, data=take(data, rows))
     if isinstance(belief, Explanation):
-        context = restated(context, belief)
+        context = restated_for(context, belief)
     spec = context.spec.model_copy(update={"split": type(spec.split)(validation=0)})
     if not fit.adapt:  # A hybrid that failed is not tried again.
         spec = spec.model_copy(update={"fit": type(spec.fit)(nets=False, solver=spec.fit.solver)})
@@ -58,7 +58,7 @@ def confirm(
     context = _sealed_context(fit, source, belief)
     again = fit_study(context, Job(fit.seed, monitor, module))
     monitor.step("finding the minimum")
-    before, after = _found(fit, belief), _found(again, belief)
+    before, after = _found(fit, belief), _found(again, NORM if isinstance(belief, Explanation) else belief)
     places, parameters = {key: k for k, key in enumerate(fit.context.space.names)}, {}
     for k, key in enumerate(context.space.names):
         if key not in places:  # It is one of the explanation's own numbers.

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from greyscape.analysis import advice, missing, quantities
-from greyscape.analysis.allowance import Allowance, anchor
+from greyscape.analysis import advice, missing, quantities, regularizers
+from greyscape.analysis.allowance import Allowance, allowance_factor, anchor
 from greyscape.analysis.estimates import NORM, Estimate, is_structural
-from greyscape.analysis.explaining.rivals import explain
+from greyscape.analysis.explaining.amending import Answer, Explainer
+from greyscape.analysis.explaining.rivals import Found, Standing, explain
 from greyscape.analysis.misfit import Misfit, misfit_of, reach_of
 from greyscape.analysis.quantities import Range
 from greyscape.analysis.theory_only import FLAT, TheoryOnly, open_sides
 from greyscape.fitting import thresholds
-from greyscape.fitting.explanations import Explanations
+from greyscape.fitting.explanations import Explanation, Explanations
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.objective import Fitted
 from greyscape.fitting.posterior import Posterior
@@ -25,6 +26,7 @@ from greyscape.model.absorption import additive_nets, as_by_default, exposed, re
 from greyscape.model.caching import once
 from greyscape.model.structure import hybrid
 from greyscape.model.terms import Trace
+from greyscape.study import keys
 
 BLIND_SPOT = "nothing missing is shaped nearly like the theory, which no method can see"
 
@@ -233,7 +235,7 @@ class HybridDiagnosis(Diagnosis):
     def p_values(self) -> list[float]:
         """An explanation that puts "nothing is missing" out of the running counts too, at those odds."""
         listed = self.explanations.listed
-        beaten = self.explanations.best and all(own.kinds for own in listed)
+        beaten = self.explanations.best and all(set(own.kinds) - {"noise"} for own in listed)
         return self._tested + [float(np.exp(-thresholds.RIVALS / 2))] * bool(beaten)
 
     # What is it?
@@ -255,21 +257,29 @@ class HybridDiagnosis(Diagnosis):
         opaque = any(node.op == "call" for node in context.system.equations.nodes())
         if not (fit.hybrid and context.spec.analysis.explain) or opaque:
             return Explanations()
+        return Explainer(self._searched, _as_it_stands).explain(fit).explanations
+
+    def _searched(self, fit: Fit) -> Found:
+        """The search of this fit, or of an amended one."""
+        if fit is not self.fit:
+            return HybridDiagnosis(TheoryOnly(fit))._searched(fit)
         belief = (
             self.estimate.formula if is_structural(self.estimate.formula) and not self.belief_fails else None
         )
         found = explain(fit, misfits=bool(self._tested), restricted=self._restricts, belief=belief)
-        if (self._restricts or belief) and not found.at_noise and self.misfit.fails.any():
+        if (self._restricts or belief) and not found.explanations.at_noise and self.misfit.fails.any():
             # What is missing is beyond any net, so the data have not accepted the study's.
             wider = explain(fit, misfits=True, restricted=False, belief=None)
-            return wider if wider.at_noise else found
+            return wider if wider.explanations.at_noise else found
         return found
 
     @once
     def explained(self) -> Bool[np.ndarray, " entries"]:  # type: ignore[override]
         spec = self.fit.context.spec
         wanted = spec.analysis.estimate_with != spec.belief and self.fit.adapt != "none"
-        by_the_nets = ~self.estimate.moves & (self._restricts and not self.misfit.fails.any())
+        by_the_nets = ~self.estimate.moves & (
+            self._restricts and not (self.misfit.fails.any() or self.explanations.amended)
+        )
         return ~by_the_nets & bool(wanted and self.explanations.best)
 
     @once
@@ -445,6 +455,44 @@ class HybridDiagnosis(Diagnosis):
                 f"The correction contradicts the belief `{self.belief}`, so `allowed` does not rest on it."
             )
         return warnings
+
+
+def _as_it_stands(fit: Fit) -> Answer:
+    """A study with a net as one explanation. What the net can hand to a parameter is `likely`."""
+    diagnosis, context = HybridDiagnosis(TheoryOnly(replace(fit, explanations=Explanations()))), fit.context
+    space, found, (objective, solution) = context.space, diagnosis.found, fit.local.fitted
+    reach = allowance_factor(context) * diagnosis.reach(np.eye(len(found.estimate)))
+    likely = np.where(diagnosis.reading.undecided, space.bounds, [found.low - reach, found.high + reach])
+    adequate = not (diagnosis.hybrid_misfit.fails.any() or diagnosis.restriction_fails) and all(
+        fit.checks.values()
+    )
+    natural, count = found.natural(space).within(space), len(objective.observations.place)
+    common = space.values(space.mean @ diagnosis.reading.scaled).tolist()
+    explanation = Explanation(
+        says="",
+        condition="",
+        kinds=[],
+        equations=list(context.system.lines),
+        terms={},
+        adequate=adequate,
+        rival=adequate,
+        score=0.0,
+        error=objective.error(solution),
+        parameters=regularizers.plain({key: natural.entry(k) for k, key in enumerate(space.names)}),
+        common=dict(zip(context.system.equations.parameters, common, strict=True)),
+        scaled=np.array(found),
+        keys=keys.plain(context.spec) | {"data": keys.plain(context.spec.data)},
+    )
+    reasons = diagnosis.unidentifiable()
+    starts = quantities.starts(diagnosis.reading.posterior.curvature, diagnosis.reading.half_widths)
+    explanations = Explanations(
+        [explanation],
+        likely if adequate and not np.isnan(likely).any() else None,
+        initial=regularizers.plain(starts),
+        unidentifiable=[reasons.get(k) for k in range(len(space.names))],
+    )
+    standing = Standing(-2 * objective.log_likelihood(solution) / count, count, 0.0, 1.0, 0.0)
+    return Answer(explanations, standing, fit.local.fitted)
 
 
 def _reading(estimate: Estimate) -> Reading:

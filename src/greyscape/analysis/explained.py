@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from greyscape.analysis.diagnosis import HybridDiagnosis
+from greyscape.analysis.restating import restated, study_of
 from greyscape.analysis.theory_only import TheoryOnly
-from greyscape.data.matching import linkable
 from greyscape.fitting import accuracy, hybrid
 from greyscape.fitting.context import Context
 from greyscape.fitting.explanations import Explanation, Explanations
 from greyscape.fitting.fit import FAILURES, Fit
+from greyscape.fitting.monitor import Monitor
 from greyscape.fitting.objective import Fitted, Objective, Solution, Status
 from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.stages import Job, fit_study
 from greyscape.fitting.unknowns import PARAMETERS
 from greyscape.model.structure import theory_alone
 from greyscape.study.errors import StudyError
-from greyscape.study.keys import plain, validate
-from greyscape.study.linking import link
-from greyscape.study.study import Study
 
 POLISH = Marquardt(50, 1e-4, fit_noise=True)
 """It begins at the search's optimum, and stops within a hundredth of a standard error of its own."""
@@ -55,41 +53,9 @@ def best_of(fit: Fit, purpose: str) -> Explanation:
     raise StudyError(f"To {purpose} takes an adequate explanation, and {cause}; or choose another model.")
 
 
-def study_of(explanation: Explanation) -> Study:
-    """With no data.
-
-    An input that only a net saw may be gone from its equations, and so goes from `[data]`.
-    """
-    study = Study(**plain(validate(explanation.keys, "explanation")))
-    data, names = study.spec.data, linkable(study)
-    return study.replace(
-        file=None,
-        columns={key: column for key, column in data.columns.items() if key in names},
-        hold=[key for key in data.hold if key in names],
-        linear=[key for key in data.linear if key in names],
-    )
-
-
-def _places(names: Sequence[str], among: Sequence[str]) -> list[int]:
-    return [among.index(key) for key in names]
-
-
-def restated(context: Context, explanation: Explanation) -> Context:
-    """The same rows, for the explanation's equations. States keep their order, and a new one comes last."""
-    study = study_of(explanation).replace({"fit.nets": False})
-    names = linkable(study)
-    system = link(study, {key: column for key, column in context.system.links if key in names})
-    old, new, data = context.system.equations, system.equations, context.data
-    measured = _places(new.measured, old.measured)
-    data = replace(
-        data,
-        measured=data.measured[:, measured],
-        sd=data.sd[:, measured],
-        inputs=data.inputs[:, _places(new.inputs, old.inputs)],
-        jumps=np.pad(data.jumps, [(0, 0), (0, len(new.states) - len(old.states))]),
-        joined=data.joined[:, measured] if data.joined.size else data.joined,
-    )
-    return replace(context, spec=study.spec, system=system, data=data)
+def restated_for(context: Context, explanation: Explanation) -> Context:
+    """The same rows, for the explanation's equations."""
+    return restated(context, study_of(explanation.keys).replace({"fit.nets": explanation.has_a_net}))
 
 
 def _start(fit: Fit, context: Context, explanation: Explanation) -> Solution:
@@ -102,11 +68,13 @@ def _start(fit: Fit, context: Context, explanation: Explanation) -> Solution:
 
 
 def _polished(fit: Fit, explanation: Explanation) -> Fit:
-    context, theory = restated(fit.context, explanation), fit.theory.objective
+    context, theory = restated_for(fit.context, explanation), fit.theory.objective
+    if explanation.has_a_net:
+        return fit_study(context, Job(fit.seed, Monitor()))
     objective = Objective.of(context, theory_alone(context.system), theory.segments, theory.predictor)
     start = _start(fit, context, explanation)
     objective = replace(objective, predictor=accuracy.for_search(objective, [start]))
-    if objective.layout.estimated.any():
+    if objective.layout.estimated.any() or context.system.equations.process:
         start = objective.solve(start, replace(POLISH, fixed={PARAMETERS: True}))
     fitted, accurate = accuracy.checked(
         Fitted(objective, objective.solve(start, POLISH)),
@@ -126,5 +94,5 @@ def _polished(fit: Fit, explanation: Explanation) -> Fit:
 
 
 def as_theory(fit: Fit, explanation: Explanation) -> Fit:
-    """A fit whose theory is this explanation."""
+    """A fit whose theory is this explanation; or whose hybrid is, if it has a net."""
     return fit.variants.get(explanation, lambda: _polished(fit, explanation))

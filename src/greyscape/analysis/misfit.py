@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float
 from scipy import special
 
 from greyscape.fitting import thresholds
+from greyscape.fitting.context import Context
 from greyscape.fitting.objective import Fitted
 from greyscape.fitting.posterior import Gradients, Posterior
 from greyscape.study.errors import listed
@@ -144,29 +145,42 @@ def reach_of(sizes: Float[np.ndarray, " measured"], posterior: Posterior, gradie
     return reach
 
 
-def wild_rows(fitted: Fitted) -> list[str]:
-    """A warning for each measured name that has residuals far beyond those around them."""
+def wild(fitted: Fitted, name: int, limit: float) -> list[int]:
+    """The rows in which a name misses by `limit` times the median, both overall and nearby; the worst
+    first."""
+    objective, solution = fitted
+    own = objective.observations.names[name]
+    sizes = np.abs(own.misses(objective.means(solution)))
+    typical = max(
+        np.median(sizes) if len(sizes) else 0, thresholds.NETS_ERROR * objective.context.scale[name]
+    )
+    if not (sizes > limit * typical).any():
+        return []
     from scipy import ndimage
 
-    objective, solution = fitted
-    observations, context, warnings = objective.observations, objective.context, []
-    sizes = np.abs(objective.residuals(solution))
-    limit = -special.stdtrit(HEAVY_TAILS, thresholds.WILD / 2 / len(sizes)) / special.stdtrit(
-        HEAVY_TAILS, 0.75
-    )
-    for name, key in enumerate(context.system.equations.measured):
-        if not len(own := np.flatnonzero(observations.name == name)):
-            continue
-        typical = max(np.median(sizes[own]), thresholds.NETS_ERROR * context.scale[name])
-        if not (sizes[own] > limit * typical).any():
-            continue
-        nearby = ndimage.maximum_filter1d(ndimage.median_filter(sizes[own], NEIGHBOURS + 1), NEIGHBOURS + 1)
-        wild = own[sizes[own] > limit * np.maximum(nearby, typical)]
-        if rows := list(dict.fromkeys(observations.row[wild[np.argsort(-sizes[wild])]].tolist())):
-            places = listed([context.data.where(row, name) for row in rows[:MOST_NAMED]])
-            more = f", and {len(rows) - MOST_NAMED:,} more rows" * (len(rows) > MOST_NAMED)
-            warnings.append(
-                f"`{key}` is far further from the fit than in the rows around it at {places}{more}. "
-                "Such a value can move every estimate. Correct it, or empty its cell."
-            )
-    return warnings
+    nearby = ndimage.maximum_filter1d(ndimage.median_filter(sizes, NEIGHBOURS + 1), NEIGHBOURS + 1)
+    found = np.flatnonzero(sizes > limit * np.maximum(nearby, typical))
+    rows = objective.observations.row[own.index][found[np.argsort(-sizes[found])]]
+    return list(dict.fromkeys(rows.tolist()))
+
+
+def named_rows(context: Context, rows: list[int], name: int) -> str:
+    more = f", and {len(rows) - MOST_NAMED:,} more rows" * (len(rows) > MOST_NAMED)
+    return listed([context.data.where(row, name) for row in rows[:MOST_NAMED]]) + more
+
+
+def wild_rows(fitted: Fitted) -> list[str]:
+    """A warning for each measured name that has residuals far beyond those around them."""
+    context, count = fitted.objective.context, len(fitted.objective.observations.place)
+    limit = -special.stdtrit(HEAVY_TAILS, thresholds.WILD / 2 / count) / special.stdtrit(HEAVY_TAILS, 0.75)
+    return [
+        f"`{key}` is far further from the fit than in the rows around it at "
+        f"{named_rows(context, rows, name)}. "
+        + (
+            "Its noise gives such values little weight."
+            if context.likelihoods[name].tail
+            else "Such a value can move every estimate. Correct it, or empty its cell."
+        )
+        for name, key in enumerate(context.system.equations.measured)
+        if (rows := wild(fitted, name, limit))
+    ]

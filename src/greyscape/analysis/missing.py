@@ -13,7 +13,7 @@ from greyscape.fitting.evidence import Spectrum
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.posterior import Curvature, Posterior
-from greyscape.fitting.unknowns import HEADS, PARAMETERS, STARTS
+from greyscape.fitting.unknowns import HEADS
 from greyscape.model import structure
 from greyscape.model.absorption import suspects
 from greyscape.model.corrections import Correction
@@ -59,7 +59,9 @@ def _start_errors(fitted: Fitted, rng: np.random.Generator) -> np.ndarray | floa
     sizes = np.array([context.frame_noise.get(state, 0.0) for state in range(len(context.system.initial))])
     shape = (len(objective.layout.rows), *context.data.grid, len(sizes))
     errors = (np.moveaxis(rng.normal(size=shape) * sizes, -1, 1) for _ in range(SIMULATED_FRAMES))
-    effects = np.array([observations.residuals(objective.means(solution, error)) for error in errors])
+    effects = np.array(
+        [objective.residuals(solution, objective.expected(solution, error)) for error in errors]
+    )
     effects = np.nan_to_num(effects - objective.residuals(solution)) / solution.noise[observations.name]
     return effects.T @ rng.normal(size=(SIMULATED_FRAMES, DRAWS)) / np.sqrt(SIMULATED_FRAMES)
 
@@ -73,7 +75,7 @@ def _test(base: Fitted, model: Model, correction: Correction) -> Test:
     posterior = Posterior(Curvature(fitted := Fitted(objective, base.solution)))
     wider, solution = replace(objective, model=model), replace(base.solution, correction=correction)
     known = np.arange(len(correction.weights)) < posterior.curvature.unknowns.index(HEADS).size
-    free = wider.unknowns(solution).free({PARAMETERS: True, STARTS: True, HEADS: known})
+    free = wider.unknowns(solution).only(HEADS, ~known)
     linear, rng = posterior.curvature.linear, np.random.default_rng(0)
     residual, freedom = linear.residual[:, None], len(linear.residual)
     if not known.any():

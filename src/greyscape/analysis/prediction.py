@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
-from greyscape.analysis.bands import Band, as_measured
+from greyscape.analysis.bands import Band
 from greyscape.analysis.choosing import chosen, part
 from greyscape.analysis.refinement import Refined, refined
 from greyscape.fitting.context import Context
@@ -98,11 +98,9 @@ class Predicted:
         centre, own = (
             self.fit.context.stabilised(_by_row(r, r.trajectory.predicted)) for r in (self.run, run)
         )
-        half = (Band(fitted, run.forecast).half_widths() + np.abs(own - centre)) * np.array([-1, 1])[
-            :, None, None
-        ]
+        half = Band(fitted, run.forecast).ends() + np.multiply.outer([-1, 1], np.abs(own - centre))
         ends = zip(self.fit.context.likelihoods, np.moveaxis(centre + half, 2, 0), strict=True)
-        band = np.stack([as_measured(likelihood, end) for likelihood, end in ends], axis=2)
+        band = np.stack([likelihood.unstabilised(end) for likelihood, end in ends], axis=2)
         return np.where(np.isfinite(band) & (band[0] <= band[1]), band, np.nan)
 
     @once

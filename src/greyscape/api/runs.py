@@ -9,7 +9,8 @@ from typing import Any
 
 from greyscape.analysis.confirmation import with_confirmations
 from greyscape.analysis.exhibits.gallery import Gallery
-from greyscape.analysis.explained import explanations_of, study_of
+from greyscape.analysis.explained import explanations_of
+from greyscape.analysis.restating import study_of
 from greyscape.api.fit import Fit, Pathlike, Progress, as_study, fit, load, stored
 from greyscape.api.history import inherit, sealed_data
 from greyscape.api.result import Result, analyse, as_analysed
@@ -39,7 +40,7 @@ def _studies(fitted: Fit, results: dict[str, Any], out: Path, earlier: set[Path]
     for number, (explanation, entry) in enumerate(pairs, 1):
         path = written_studies.place_for(number, out / folder.EXPLANATIONS, earlier)
         try:
-            files[path] = written_studies.study_file(study_of(explanation), fitted.study, path)
+            files[path] = written_studies.study_file(study_of(explanation.keys), fitted.study, path)
         except StudyError as error:  # It may be past a limit that the user's own study is just within.
             results["warnings"].append(
                 f"Explanation {number} has no study file. {' '.join(str(error).split())}"

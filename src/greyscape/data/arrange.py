@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 
 from greyscape.data.dataset import Dataset
 from greyscape.data.dates import MICROSECONDS, stamp
+from greyscape.data.marks import Marked, censored
 from greyscape.data.ordering import (
     SERIES,
     SOURCE,
@@ -23,7 +24,8 @@ from greyscape.data.ordering import (
 )
 from greyscape.data.rows import Rows
 from greyscape.study.errors import StudyError, counted, listed, quoted
-from greyscape.study.initial import first_row_names, initial_formulas
+from greyscape.study.initial import extra_names, initial_formulas
+from greyscape.study.noise import noise_keys
 from greyscape.study.study import Study
 from greyscape.study.system import System
 
@@ -63,7 +65,10 @@ def _columns(rows: Rows, study: Study, system: System, training: bool, notes: li
             if removed := int((~np.isnan(values) & ~rows.kept).sum()):
                 notes.append(f"`where` leaves out {counted(removed, 'measurement')} of `{name}`.")
             values = np.where(rows.kept, values, np.nan)
-        if not training and noise == "log" and (values <= 0).any():
+        values, sides = censored(name, Marked(values, rows.sides.get(name, np.zeros(1))), noise, notes)
+        if sides.any():
+            columns["side", name] = sides
+        if not training and noise.family == "log" and (values <= 0).any():
             notes.append(f"{counted(int((values <= 0).sum()), 'value')} of `{name}` not above 0: skipped.")
             values = np.where(values > 0, values, np.nan)
         columns["measured", name] = values
@@ -75,7 +80,7 @@ def _columns(rows: Rows, study: Study, system: System, training: bool, notes: li
             notes.append(f"{counted(empty, 'empty cell')} among the jumps of `{name}`: taken as zero.")
         columns["jump", name] = np.nan_to_num(values)
     columns |= {("input", name): rows.values[name] for name in system.equations.inputs}
-    columns |= {("extra", name): rows.values[name] for name in first_row_names(system)}
+    columns |= {("extra", name): rows.values[name] for name in extra_names(system)}
     return columns | {("group", per): codes for per, (_, codes) in rows.groups.items()}
 
 
@@ -144,10 +149,10 @@ def _trajectories(
     for (kind, name), values in list(columns.items()):
         if kind == "input":
             gaps = np.isnan(values)[(columns[SOURCE] >= 0)].sum()
-            columns[kind, name] = bridged(values, series, time, linear=name in data.linear)
+            columns[kind, name] = bridged(values, series, time, linear=data.interpolates(name))
             notes += [f"The input `{name}` has {counted(int(gaps), 'gap')}: bridged."] * bool(gaps)
         elif kind == "extra" and name not in system.equations.measured:
-            columns[kind, name] = bridged(values, series, time, linear=name in data.linear)
+            columns[kind, name] = bridged(values, series, time, linear=data.interpolates(name))
         elif kind == "jump":
             moment = moments(series, time)
             last = np.append(np.diff(moment) > 0, True)
@@ -162,8 +167,19 @@ def _trajectories(
         if len(early := columns[SOURCE][time < start]):
             notes.append(f"{rows.at(*early)}: before `start`, and left out.")
         begin[:] = start
-    elif study.spec.initial or (system.equations.delays and not system.equations.grid):
+    elif (
+        study.spec.initial
+        or system.equations.totals
+        or (system.equations.delays and not system.equations.grid)
+    ):
         begin[:] = -np.inf
+    if system.equations.totals and (early := measured & (np.diff(series, prepend=-1) != 0)).any():
+        names = [system.equations.measured[k] for k in system.equations.totals]
+        if any(present(columns["measured", key][early]).any() for key in names):
+            notes.append(
+                f"The total of {listed(names)} in a series' first row is over an unknown time, so it is not "
+                "fitted. To fit it, say when the series began with `start`."
+            )
     inside = (time >= begin[series]) & (time <= end[series])
     return take(columns, inside & np.isin(series, series[inside & measured]))
 
@@ -192,7 +208,7 @@ def _dataset(columns: Columns, rows: Rows, study: Study, system: System, notes: 
             )
 
     def stacked(kind: str, names: tuple[str, ...], default: float) -> Float[np.ndarray, "rows names *grid"]:
-        like = columns["measured", equations.measured[0]] if kind in ("measured", "input") else time
+        like = columns["measured", equations.measured[0]] if kind in ("measured", "side", "input") else time
         found = np.full((len(time), len(names), *like.shape[1:]), default, like.dtype)
         for index, name in enumerate(names):
             found[:, index] = columns.get((kind, name), default)
@@ -200,7 +216,7 @@ def _dataset(columns: Columns, rows: Rows, study: Study, system: System, notes: 
 
     measured, sd = stacked("measured", equations.measured, np.nan), stacked("sd", equations.measured, 1)
     for index, name in enumerate(equations.measured):
-        level = study.spec.noise.get(name)
+        level = noise_keys(study, name).get("sd")
         sd[:, index] = (
             level if isinstance(level, float) else np.where(present(measured[:, index]), sd[:, index], 1)
         )
@@ -228,6 +244,9 @@ def _dataset(columns: Columns, rows: Rows, study: Study, system: System, notes: 
         places=rows.places,
         lines=rows.lines,
         joined=_joined(columns, len(rows.time)),
+        censored=np.nan_to_num(stacked("side", equations.measured, 0)).astype(np.int8)
+        if any(kind == "side" for kind, _ in columns)
+        else np.zeros(0, np.int8),
     )
 
 

@@ -1,4 +1,4 @@
-"""Named arrays: .npz and NetCDF files, xarray data sets and dicts."""
+"""Named arrays: .npz, MATLAB and NetCDF files, xarray data sets and dicts."""
 
 from __future__ import annotations
 
@@ -27,11 +27,13 @@ class Arrays:
 
 
 def is_array_file(path: Path) -> bool:
-    return path.suffix.lower() in (".npz", ".nc", ".nc4", ".cdf", ".netcdf")
+    return path.suffix.lower() in (".npz", ".mat", ".nc", ".nc4", ".cdf", ".netcdf")
 
 
 def read_arrays(path: Path, wanted: Collection[Column]) -> Arrays:
     """The arrays of a file. One of Python objects is never loaded, since that could run code."""
+    if path.suffix.lower() == ".mat":
+        return _read_matlab(path, wanted)
     if path.suffix.lower() == ".npz":
         with reading(path.name, ".npz file"), zipfile.ZipFile(path) as archive:
             names = {folded(str(column)) for column in wanted}
@@ -62,6 +64,29 @@ def read_arrays(path: Path, wanted: Collection[Column]) -> Arrays:
             engine = "scipy" if file.read(3) == b"CDF" else "h5netcdf"
         with xarray.open_dataset(path, engine=engine, decode_timedelta=False) as dataset:
             return arrays_of(dataset, path.name)
+
+
+def _read_matlab(path: Path, wanted: Collection[Column]) -> Arrays:
+    """Its numeric arrays, a struct's fields too. A workspace has all sorts, so those that fit none that the
+    study wants are passed over."""
+    from scipy import io
+
+    with reading(path.name, "MATLAB file"):
+        if io.matlab.matfile_version(path)[0] > 1:
+            raise StudyError(f"{path.name}: a MATLAB file of version 7.3 is not read. Save it with -v7.")
+        check_bytes(8 * sum(math.prod(shape) for _, shape, _ in io.whosmat(path)), path.name)
+        variables = io.loadmat(path, simplify_cells=True)
+    structs = {key: value for key, value in variables.items() if isinstance(value, dict)}
+    fields = [(f"{key}.{name}", name, own) for key, value in structs.items() for name, own in value.items()]
+    names = [*variables, *(name for _, name, _ in fields)]
+    variables |= {name if names.count(name) == 1 else whole: own for whole, name, own in fields}
+    numeric = (int, float, np.ndarray)
+    values = {tidy(key): np.asarray(own) for key, own in variables.items() if isinstance(own, numeric)}
+    values = {key: own for key, own in values.items() if own.dtype.kind in "biuf"}
+    asked = {folded(str(column)) for column in wanted}
+    shapes = {own.shape for key, own in values.items() if folded(key) in asked}
+    shapes = shapes or {max(values.values(), key=np.size, default=np.zeros(0)).shape}
+    return Arrays({key: own for key, own in values.items() if own.shape in shapes}, {})
 
 
 def check_bytes(size: int, place: str) -> None:

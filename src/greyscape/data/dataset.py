@@ -48,6 +48,8 @@ class Dataset:
     """By `source`, so that taking rows leaves it right: the index in `places`, and the number there."""
     joined: Int[np.ndarray, "read measured"] = field(default_factory=lambda: np.zeros((0, 0), int))
     """By `source`, where a row joins several lines of a long table: the source of each measurement."""
+    censored: Int[np.ndarray, "rows measured *grid"] = field(default_factory=lambda: np.zeros(0, np.int8))
+    """-1 where the true value is only known to be below `measured`, and 1 above. Empty if none is."""
 
     def where(self, row: int, measured: int | None = None) -> str:
         """Where a row was read, such as "data.csv, line 12".

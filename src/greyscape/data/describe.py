@@ -12,7 +12,7 @@ from greyscape.study.printing import show
 from greyscape.study.study import Study
 from greyscape.study.system import Initial, System
 
-_NOISES = {"log": "proportional noise", "poisson": "counts"}
+_NOISES = {"log": "proportional noise", "poisson": "counts", "negative_binomial": "overdispersed counts"}
 
 
 def describe(study: Study, system: System, dataset: Dataset, sealed: int = 0) -> list[str]:
@@ -57,11 +57,13 @@ def _names(study: Study, system: System, dataset: Dataset) -> list[str]:
     details: dict[str, list[str]] = {name: [] for name, _, _ in system.roles}
     for index, name in enumerate(equations.measured):
         details[name].append(counted(int((~np.isnan(dataset.measured[:, index])).sum()), "measurement"))
-        details[name] += [_NOISES.get(key := system.noise[index], f"{key} noise")] * (
-            system.noise[index] != "level"
-        )
+        noise = system.noise[index]
+        details[name] += [_NOISES.get(noise.family, f"{noise.family} noise")] * (noise.family != "normal")
+        details[name] += ["known noise"] * noise.declared
+        details[name] += [f"sd = {show(formula)}" for k, formula in equations.spreads if k == index]
     for index, (name, start) in enumerate(zip(equations.states, system.initial, strict=True)):
         details[name].append(_start(start, bool(equations.grid)))
+        details[name] += ["process noise"] * (name in study.spec.process)
         if name in study.spec.data.jumps:
             details[name].append(counted(int(np.count_nonzero(dataset.jumps[:, index])), "jump"))
     for p in system.parameters:

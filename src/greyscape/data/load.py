@@ -27,6 +27,7 @@ from greyscape.data.table import Column, LayoutError, absent, folded
 from greyscape.data.tabular import Tables
 from greyscape.study.errors import StudyError, listed
 from greyscape.study.linking import link
+from greyscape.study.noise import sd_columns
 from greyscape.study.study import Overrides, Study, changes
 from greyscape.study.system import System
 
@@ -39,7 +40,7 @@ def load(study: Study) -> tuple[System, Dataset]:
     data = study.spec.data
     source = _open(study, _by_file(study), matching.wanted_columns(study))
     layout = {_title(source, column, _key(study, column)) for column in matching.layout_columns(study)}
-    given = [*data.columns.values(), *data.jumps.values(), *matching.sd_columns(study).values()]
+    given = [*data.columns.values(), *data.jumps.values(), *sd_columns(study).values()]
     headers = [header for header in source.headers if header and header not in layout]
     claimed = {str(source.title(column)) for column in given}
     columns = matching.match(study, headers, claimed)
@@ -157,7 +158,12 @@ def _hashed(dataset: Dataset) -> Dataset:
     """The hash is of the values used, so that saving a file in another way does not change it."""
     digest = hashlib.sha256(json.dumps([dataset.labels, dataset.stamps, dataset.measured.shape]).encode())
     arrays = [dataset.offsets, dataset.time, dataset.origin, dataset.measured, dataset.sd, dataset.inputs]
-    arrays += [dataset.jumps, *dataset.extras.values(), *(codes for _, codes in dataset.groups.values())]
+    arrays += [
+        dataset.jumps,
+        dataset.censored,
+        *dataset.extras.values(),
+        *(codes for _, codes in dataset.groups.values()),
+    ]
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
     return dataclasses.replace(dataset, sha256=digest.hexdigest())

@@ -10,6 +10,7 @@ from greyscape.study.errors import StudyError, at, guess, listed, quoted
 from greyscape.study.expressions import Expr
 from greyscape.study.formulas import parse
 from greyscape.study.initial import initial_columns
+from greyscape.study.noise import sd_columns, sd_names
 from greyscape.study.study import Study
 
 BUILT_IN_GROUPS = ("series", "file", "sheet", "window")
@@ -18,7 +19,7 @@ BUILT_IN_GROUPS = ("series", "file", "sheet", "window")
 def linkable(study: Study) -> list[str]:
     """The names that may have a column."""
     model = study.statements
-    names = [*model.formulas, *model.free(study.spec.parameters), *initial_columns(study)]
+    names = [*model.formulas, *model.free(study.spec.parameters), *initial_columns(study), *sd_names(study)]
     return [name for name in dict.fromkeys(names) if name not in study.spec.data.hidden]
 
 
@@ -30,10 +31,6 @@ def condition(study: Study) -> Expr | None:
 def group_columns(study: Study) -> list[Column]:
     wanted = [parameter.per for parameter in study.spec.parameters.values()]
     return list(dict.fromkeys(per for per in wanted if per is not None and per not in BUILT_IN_GROUPS))
-
-
-def sd_columns(study: Study) -> dict[str, Column]:
-    return {name: noise["sd"] for name, noise in study.spec.noise.items() if isinstance(noise, dict)}
 
 
 def needs_time(study: Study) -> bool:

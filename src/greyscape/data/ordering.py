@@ -53,7 +53,7 @@ def in_time_order(columns: Columns, notes: list[str]) -> Columns:
     flat = [
         np.nan_to_num(values.reshape(len(moment), -1)[:, 0], nan=np.inf)
         for (kind, _), values in columns.items()
-        if kind in ("measured", "sd", "extra")
+        if kind in ("measured", "sd", "side", "extra")
     ]
     empty = np.sum([~present(values) for (kind, _), values in columns.items() if kind == "measured"], axis=0)
     return take(columns, np.lexsort((*flat[::-1], empty, columns[SOURCE] * step[moment], moment)))
@@ -74,11 +74,11 @@ def merged(columns: Columns) -> Columns:
     offset = np.cumsum(depth) - depth
     joined = {}
     for (kind, name), values in columns.items():
-        if kind in ("measured", "sd", "jump"):
+        if kind in ("measured", "sd", "side", "jump"):
             joined[kind, name] = np.full(depth.sum(), 0.0 if kind == "jump" else np.nan)
         if kind == "jump":
             np.add.at(joined[kind, name], offset[moment], values)
-        elif kind in ("measured", "sd"):
+        elif kind in ("measured", "sd", "side"):
             has = ~np.isnan(ranks[name])
             joined[kind, name][offset[moment[has]] + ranks[name][has].astype(int)] = values[has]
         else:
@@ -100,7 +100,7 @@ def with_starts(columns: Columns, start: float) -> Columns:
     """The rows, and an empty one at `start` for each series that has none there."""
     series, first = np.unique(columns[SERIES], return_index=True)
     added = first[~np.isin(series, columns[SERIES][columns[TIME] == start])]
-    blank = {"measured": np.nan, "sd": np.nan, "input": np.nan, "extra": np.nan, "jump": 0}
+    blank = {"measured": np.nan, "sd": np.nan, "side": 0, "input": np.nan, "extra": np.nan, "jump": 0}
     longer = {}
     for key, values in columns.items():
         filler = {TIME: start, SOURCE: -1}.get(key, blank.get(key[0]))

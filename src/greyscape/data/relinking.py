@@ -10,7 +10,7 @@ from greyscape.data.matching import needs_time
 from greyscape.data.table import Column, LayoutError, absent, folded
 from greyscape.data.tabular import Tables
 from greyscape.study.errors import StudyError, listed, quoted
-from greyscape.study.initial import first_row_names
+from greyscape.study.initial import extra_names
 from greyscape.study.study import Study
 from greyscape.study.system import System
 
@@ -26,8 +26,9 @@ class Relinker:
     def adapted(self, source: Tables | Fields) -> tuple[Study, list[str]]:
         """The study without the keys that `source` has no use for, and what the user should know of that."""
         data = self.study.spec.data
-        if set(data.linear) != set(self.fitted.spec.data.linear):
-            raise StudyError("`data.linear` is part of the fit. To change it, run the study again.")
+        for key in ("linear", "smooth"):
+            if set(getattr(data, key)) != set(getattr(self.fitted.spec.data, key)):
+                raise StudyError(f"`data.{key}` is part of the fit. To change it, run the study again.")
         series = [c for c in data.series if self._edited("series") or self._find(source, "series", c)]
         jumps = {state: c for state, c in data.jumps.items() if self._find(source, f"jumps.{state}", c)}
         keys: dict[str, Any] = {"series": series, "jumps": jumps}
@@ -52,7 +53,7 @@ class Relinker:
     def columns(self, source: Tables | Fields) -> dict[str, Column]:
         """Each name's column: the one that it had in the fit, or else one of its own name."""
         data, links = self.study.spec.data, dict(self.system.links)
-        needed = {*self.system.equations.inputs, *first_row_names(self.system)}
+        needed = {*self.system.equations.inputs, *extra_names(self.system)}
         columns = {}
         for name, header in links.items():
             given = data.columns.get(name, header)

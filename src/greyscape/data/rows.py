@@ -41,6 +41,8 @@ class Rows:
     """Where `where` holds."""
     jumps: dict[str, Float[np.ndarray, " rows"]] = field(default_factory=dict)
     sd: dict[str, Float[np.ndarray, " rows"]] = field(default_factory=dict)
+    sides: dict[str, Float[np.ndarray, " rows"]] = field(default_factory=dict)
+    """As `Dataset.censored`, for the names that have cells such as <50."""
     groups: dict[str, Labelled] = field(default_factory=dict)
     epochs: Float[np.ndarray, " series"] | None = None
     """Where time is dates: the microseconds since 1970 at which `t` is 0."""

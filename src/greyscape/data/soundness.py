@@ -7,6 +7,7 @@ import numpy as np
 from greyscape.data.dataset import Dataset
 from greyscape.data.rows import Rows
 from greyscape.study.errors import StudyError, counted, listed, quoted
+from greyscape.study.schema import COUNTS
 from greyscape.study.study import Study
 from greyscape.study.system import System
 
@@ -52,25 +53,34 @@ def check_usable(dataset: Dataset, rows: Rows, study: Study, system: System) -> 
         values = dataset.inputs[:, index]
         for place in faulty(np.isnan(values)):
             raise StudyError(f"{place}: the input `{name}` has no value in this whole series. Give it one.")
-        if equations.states and name not in (*study.spec.data.hold, *study.spec.data.linear):
+        if equations.states and not study.spec.data.course(name):
             for place in faulty(values != values[first][series]):
                 raise StudyError(
                     f"{place}: the input `{name}` varies, and the study does not say how it goes between "
                     f'rows.\nAdd hold = ["{name}"] to [data] if it is set in steps, or linear = ["{name}"] '
-                    "if it changes smoothly. A wrong guess would bias the rates."
+                    "if it runs straight from row to row; or `smooth`, for a sampled wave. A wrong "
+                    "guess would bias the rates."
                 )
     for index, name in enumerate(equations.measured):
-        if system.noise[index] == "log":
+        family = system.noise[index].family
+        if family == "log":
             for place in faulty(dataset.measured[:, index] <= 0):
                 raise StudyError(
                     f'{place}: `{name}` is not above 0, so its noise cannot be "log".\n'
-                    f'Remove it from [noise], or leave such values out with where = "{name} > 0".'
+                    "Remove it from [noise], or censor such values there with `below`."
                 )
-        if system.noise[index] == "poisson":
+        if family in COUNTS:
             for place in faulty((dataset.measured[:, index] < 0) | (dataset.measured[:, index] % 1 > 0)):
                 raise StudyError(
-                    f'{place}: `{name}` is not a whole number from 0, so its noise cannot be "poisson".\n'
+                    f'{place}: `{name}` is not a whole number from 0, so its noise cannot be "{family}".\n'
                     "Give the counts themselves, not rates or averages, or remove it from [noise]."
+                )
+        if dataset.censored.size and (family in COUNTS or equations.process):
+            for place in faulty(dataset.censored[:, index] != 0):
+                what = "Process noise" if equations.process else f'"{family}" noise'
+                raise StudyError(
+                    f"{place}: `{name}` is beyond a limit. {what} cannot allow for that.\n"
+                    "Empty such cells, or choose another kind of noise."
                 )
         for place in faulty(~(dataset.sd[:, index] > 0)):
             raise StudyError(
@@ -78,7 +88,7 @@ def check_usable(dataset: Dataset, rows: Rows, study: Study, system: System) -> 
             )
     for name, values in dataset.extras.items():
         for place in faulty(np.isnan(values[first]), first):
-            raise StudyError(f"{place}: [initial] needs `{name}` from the series' first row. Fill it in.")
+            raise StudyError(f"{place}: the study needs `{name}` in the series' first row. Fill it in.")
     for state, start in zip(equations.states, system.initial, strict=True):
         if start.kind == "measured" or (equations.grid and start.kind == "estimated"):
             for place in faulty(np.isnan(dataset.measured[first, equations.measured.index(state)]), first):
@@ -101,9 +111,10 @@ def check_informative(dataset: Dataset, place: str, system: System) -> None:
     starts = (
         len(dataset.labels) * sum(start.kind != "formula" for start in system.initial) * (not equations.grid)
     )
-    if count < values + starts + ("known" not in system.noise):
+    level = not any(noise.declared for noise in system.noise)
+    if count < values + starts + level:
         unknowns = [counted(values, "parameter value"), *[counted(starts, "starting value")] * bool(starts)]
-        unknowns += ["the noise level"] * ("known" not in system.noise)
+        unknowns += ["the noise level"] * level
         raise StudyError(
             f"{place}: there are fewer measurements than unknowns: {count:,} for {' and '.join(unknowns)}.\n"
             "Add data, or give known values in [parameters] or [initial]."

@@ -20,7 +20,7 @@ def take(data: Dataset, rows: Int[np.ndarray, " rows"]) -> Dataset:
     for per, (labels, group) in data.groups.items():
         present, index = np.unique(group[rows], return_inverse=True)
         groups[per] = (tuple(labels[g] for g in present), index)
-    by_row = ("time", "measured", "sd", "inputs", "jumps", "source")
+    by_row = ("time", "measured", "sd", "inputs", "jumps", "source", *["censored"] * bool(data.censored.size))
     return replace(
         data,
         labels=tuple(data.labels[s] for s in kept),

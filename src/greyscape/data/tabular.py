@@ -13,12 +13,15 @@ from jaxtyping import Float
 
 from greyscape.data import matching
 from greyscape.data.dates import times
-from greyscape.data.numbers import labels, numbers
+from greyscape.data.marks import Marked, marked
+from greyscape.data.numbers import labels
 from greyscape.data.restarts import check_order, check_restarts
 from greyscape.data.rows import Rows, holds, labelled
 from greyscape.data.table import Column, Table, absent, find
 from greyscape.study.errors import StudyError, guess, listed, quoted
+from greyscape.study.noise import scatter, sd_columns
 from greyscape.study.study import Study
+from greyscape.study.system import Scatter
 
 
 class Tables:
@@ -51,37 +54,34 @@ class Tables:
 
     def numbers(self, column: Column, key: str, optional: bool = False) -> Float[np.ndarray, " rows"]:
         """A column of every table. If it is `optional`, some tables may lack it."""
-        name = self._long_name(column)
-        if name is not None and self.names and self.data.long:
-            parts = []
-            for table, own in zip(
-                self.tables, np.split(self.names[1] == name, self.starts[1:-1]), strict=True
-            ):
-                index = table.need(self.data.long.value, "long")
-                part = dataclasses.replace(table, cells=table.cells[own], lines=table.lines[own])
-                parts.append(np.full(len(own), np.nan))
-                parts[-1][own] = numbers(part, index, self.data.decimal)
-            return np.concatenate(parts)
-        return np.concatenate(
-            [
-                np.full(len(table.cells), np.nan)
-                if optional and table.find(column) is None
-                else numbers(table, table.need(column, key), self.data.decimal)
-                for table in self.tables
-            ]
-        )
+        return self._marked(column, key, optional).values
+
+    def _marked(self, column: Column, key: str, optional: bool, noise: Scatter | None = None) -> Marked:
+        name, parts = self._long_name(column), []
+        for table, begin in zip(self.tables, self.starts, strict=False):
+            parts.append(part := np.array([[np.nan], [0]]).repeat(len(table.cells), axis=1))
+            if name is not None and self.names and self.data.long:
+                own = self.names[1][begin : begin + len(table.cells)] == name
+                rows = dataclasses.replace(table, cells=table.cells[own], lines=table.lines[own])
+                part[:, own] = marked(rows, table.need(self.data.long.value, "long"), self.data, noise)
+            elif not optional or table.find(column) is not None:
+                part[:] = marked(table, table.need(column, key), self.data, noise)
+        return Marked(*np.concatenate(parts, axis=1))
 
     def rows(self, columns: Mapping[str, Column], training: bool) -> Rows:
         study, data = self.study, self.data
         names, series = labelled([self._series(table) for table in self.tables])
-        values = {
-            name: self.numbers(column, name, optional=name in study.statements.formulas)
+        noise = {name: scatter(study, name, columns) for name in study.statements.formulas}
+        read = {
+            name: self._marked(column, name, name in noise, noise.get(name))
             for name, column in columns.items()
         }
+        values = {name: own.values for name, own in read.items()}
         places = tuple(table.counting for table in self.tables)
         owner = np.repeat(np.arange(len(places)), np.diff(self.starts))
         lines = np.column_stack([owner, np.concatenate([table.lines for table in self.tables])])
         rows = Rows(self.place, places, lines, names, series, np.zeros(len(series)), values)
+        rows.sides = {name: own.sides for name, own in read.items() if own.sides.any()}
         rows.notes += [note for table in self.tables for note in table.notes]
         timed = [] if data.time is None else self.tables
         rows.set_time([times(table, table.need(data.time or 1, "time"), data) for table in timed], data)
@@ -89,7 +89,7 @@ class Tables:
             if self.title(column) is None:
                 raise absent(self.headers, column, self.place, "jumps")
             rows.jumps[state] = self.numbers(column, "jumps", optional=True)
-        for name, column in matching.sd_columns(study).items():
+        for name, column in sd_columns(study, columns).items():
             if name in values and not np.isnan(values[name]).all():
                 rows.sd[name] = self.numbers(column, f"noise.{name}", optional=not training)
         for per in {parameter.per for parameter in study.spec.parameters.values()}:

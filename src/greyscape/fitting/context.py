@@ -12,13 +12,16 @@ from greyscape.data import frames
 from greyscape.data import segments as cutting
 from greyscape.data.dataset import Dataset
 from greyscape.data.segments import Segments
+from greyscape.fitting import smoothing
 from greyscape.fitting.plan import Plan
 from greyscape.fitting.space import Space
+from greyscape.fitting.unknowns import Block
 from greyscape.model.caching import once
 from greyscape.model.equations import Setting
 from greyscape.model.likelihoods import FAMILIES, Likelihood
 from greyscape.study.errors import StudyError
 from greyscape.study.expressions import name
+from greyscape.study.noise import TRAINABLE
 from greyscape.study.schema import Spec, WindowsSpec
 from greyscape.study.system import System
 
@@ -26,6 +29,15 @@ SPREAD_SAMPLE, LEAST_SPREAD_ROWS = 1_000_000, 8
 """Numbers from which the data's spread is taken, and the fewest frames of a large field."""
 NOISE_SERIES, NOISE_FRAMES = 4, 64
 """From which a field's noise is taken."""
+FIRST_NOISE, SHAKE_RANGE = 0.1, 1e5
+"""A filter's first noise level, as a share of the data's spread; and the factor by which a size may
+change."""
+
+
+def _spread(values: np.ndarray, tail: float) -> float:
+    if not np.isfinite(values).any():
+        return 0.0
+    return float(np.nanstd(values.clip(*np.nanquantile(values, [tail, 1 - tail])) if tail else values))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +48,11 @@ class Context:
     plan: Plan
     only: Bool[np.ndarray, " rows"] | None = None
     """If given, the measurements of other rows do not count."""
+    heard: Bool[np.ndarray, " rows"] | None = None
+    """If given, a filter follows only the measurements of these rows, and forecasts the others."""
+
+    closed: Bool[np.ndarray, "rows totals"] | None = None
+    """If given, it stands for `closes`."""
 
     def __post_init__(self) -> None:
         if rows := self.plan.chaotic_window:
@@ -47,7 +64,15 @@ class Context:
         """With the plan that suits these data."""
         draft = cls(spec, system, data, Plan.of(spec, 0, encodes=False), only)
         numbers = int(draft.segments(draft.used).lengths.sum()) * draft.width
-        return replace(draft, plan=Plan.of(spec, numbers, encodes=draft.encodes))
+        plan = Plan.of(spec, numbers, encodes=draft.encodes)
+        return replace(draft, plan=replace(plan, may_train=plan.may_train and draft.least_squares))
+
+    @property
+    def least_squares(self) -> bool:
+        """Whether the loss is a sum of squares that needs no fitted noise, as training on minibatches
+        does."""
+        plain = all(noise.family in TRAINABLE for noise in self.system.noise) and not self.data.censored.size
+        return plain and not self.models_sd.any() and not any(own.prior for own in self.system.parameters)
 
     def in_windows(self, rows: int) -> Context:
         """As if the study asked for windows of this many rows, side by side. 0 changes nothing."""
@@ -68,11 +93,89 @@ class Context:
     def likelihoods(self) -> tuple[Likelihood, ...]:
         """One for each measured name."""
         columns = np.moveaxis(self.data.measured, 1, 0)
-        return tuple(FAMILIES[key].of(column) for key, column in zip(self.system.noise, columns, strict=True))
+        return tuple(
+            FAMILIES[own.family].of(column) for own, column in zip(self.system.noise, columns, strict=True)
+        )
 
     @once
     def fits_level(self) -> Bool[np.ndarray, " measured"]:
-        return np.array([FAMILIES[key].fits_level for key in self.system.noise])
+        """Whether the noise's level is found by the fit. Else it is 1, in units of a known sd."""
+        return self.models_sd | self.free_level
+
+    @once
+    def free_level(self) -> Bool[np.ndarray, " measured"]:
+        """Whether the study leaves the size of the measurements' noise wholly open."""
+        given = dict(self.system.equations.spreads)
+        return np.array(
+            [
+                FAMILIES[own.family].has_level and not (own.declared or k in given)
+                for k, own in enumerate(self.system.noise)
+            ]
+        )
+
+    @once
+    def models_sd(self) -> Bool[np.ndarray, " measured"]:
+        """Whether a formula or a filter gives each prediction's sd."""
+        eq = self.system.equations
+        return np.isin(np.arange(len(eq.measured)), list(dict(eq.spreads))) | bool(eq.process)
+
+    @once
+    def first_shapes(self) -> Float[np.ndarray, " measured"]:
+        return np.array([own.shape.first if own.shape else 1.0 for own in self.likelihoods])
+
+    @once
+    def shakes(self) -> Block:
+        """A filter's unknowns: the logarithm of each process noise, and of each measured name's level.
+
+        They start large, since nothing pulls on a noise that is far too small.
+        """
+        eq, given = self.system.equations, self.spec.process
+        if not eq.process:
+            return Block(np.zeros(0))
+        within = np.diff(self.series) == 0
+        changes = np.nan_to_num(np.diff(self.guess, axis=0)[within])
+        steps = np.sqrt(np.mean(changes**2, axis=0) / self.step)
+        steps = np.where(steps > 0, steps, self.scale.mean() / np.sqrt(self.data.time.max()))
+        sizes = [given[eq.states[k]] for k in eq.process.states]
+        fitted = np.r_[[size == "estimate" for size in sizes], self.free_level]
+        sizes = [
+            steps[k] if size == "estimate" else size for k, size in zip(eq.process.states, sizes, strict=True)
+        ]
+        first = np.log(np.r_[sizes, np.where(self.free_level, FIRST_NOISE * self.scale, 1.0)])
+        return Block(
+            first,
+            (first - np.log(SHAKE_RANGE), first + np.log(SHAKE_RANGE)),
+            fitted=fitted,
+            damping=(0.01, np.inf),
+        )
+
+    @once
+    def bends(self) -> Float[np.ndarray, "rows 4 inputs *grid"] | None:
+        smooth = np.isin(self.system.equations.inputs, self.spec.data.smooth)
+        return smoothing.bends(self.data, smooth) if smooth.any() and self.dynamic else None
+
+    @once
+    def closes(self) -> Bool[np.ndarray, "rows totals"]:
+        """Whether each total starts again after a row: where it is measured, and past its last
+        measurement."""
+        if self.closed is not None:
+            return self.closed
+        measured = self.data.measured[:, list(self.system.equations.totals)]
+        present = np.isfinite(measured).any(axis=tuple(range(2, measured.ndim)))
+        count = np.cumsum(present, axis=0)
+        closes = present | (count == count[self.data.offsets[1:] - 1][self.series])
+        # Replicates share a total, which goes on to the last of them.
+        last = np.r_[(np.diff(self.data.time) != 0) | (np.diff(self.series) != 0), True]
+        closes[last] = np.logical_or.reduceat(closes, np.flatnonzero(np.roll(last, 1)))
+        return closes & last[:, None]
+
+    @once
+    def opened(self) -> Int[np.ndarray, "rows totals"]:
+        """The row since which each total runs; -1 at the time of a series' first row, which has none."""
+        rows = np.arange(len(self.series))[:, None]
+        since = np.roll(np.maximum.accumulate(np.where(self.closes, rows, 0)), 1, axis=0)
+        since = np.maximum(since, self.data.offsets[self.series, None])
+        return np.where(self.data.time[:, None] > 0, since, -1)
 
     @property
     def cells(self) -> int:
@@ -162,7 +265,7 @@ class Context:
         """How much each measured name varies, in the units of its residuals."""
         rows = cutting.evenly(np.flatnonzero(self.used), max(SPREAD_SAMPLE // self.width, LEAST_SPREAD_ROWS))
         columns = np.moveaxis(self.stabilised(self.data.measured[rows]), 1, 0)
-        spreads = np.array([np.nanstd(c) if np.isfinite(c).any() else 0.0 for c in columns])
+        spreads = np.array([_spread(c, own.tail) for c, own in zip(columns, self.likelihoods, strict=True)])
         return np.where(spreads > 0, spreads, 1.0) / (
             np.nanmedian(self.data.sd[rows], axis=0) if len(rows) else 1
         )

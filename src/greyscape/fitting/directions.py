@@ -30,8 +30,10 @@ def _held_by_the_prior(fitted: Fitted, rest: Bool[np.ndarray, " parameters"], le
     curvature, (objective, solution) = Curvature(fitted), fitted
     common = objective.context.space.mean[rest]
     response = curvature.responses(common)
-    effects = curvature.linear.apply(response)
-    data, prior = effects.T @ effects, response.T @ (curvature.unknowns.precision[:, None] * response)
+    effects, heads = curvature.linear.effects(response), curvature.unknowns.part(HEADS, response)
+    prior = solution.ridge * heads.T @ heads
+    # What the study believes of the parameters pins them as data do.
+    data = effects.T @ effects + response.T @ (curvature.unknowns.precision[:, None] * response) - prior
     bare = objective.linearise(solution, curvature.unknowns.free({HEADS: True}))
     effects = bare.apply(responses(bare.inverse(curvature.ridge), curvature.by_entries(common.T).T))
     prior += NEXT_TO_NONE * effects.T @ effects

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from greyscape.fitting.linear import Linear
 from greyscape.fitting.objective import Objective, Solution
-from greyscape.fitting.unknowns import HEADS, PARAMETERS, STARTS
+from greyscape.fitting.unknowns import HEADS
 
 LOOSEST, TIGHTEST = 1e-2, 1e12
 """Of the heads' precision: a correction about ten times as large as the theory, and a millionth of it."""
@@ -63,7 +63,7 @@ class Spectrum(NamedTuple):
 def head_effects(objective: Objective, solution: Solution) -> tuple[Linear, np.ndarray]:
     """The objective linearised with its heads fixed, and the derivatives of its residuals by the heads."""
     unknowns = objective.unknowns(solution)
-    heads = objective.linearise(solution, unknowns.free({PARAMETERS: True, STARTS: True}))
+    heads = objective.linearise(solution, unknowns.only(HEADS))
     return objective.linearise(solution, unknowns.free({HEADS: True})), heads.dense
 
 

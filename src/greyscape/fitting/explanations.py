@@ -33,6 +33,10 @@ class Explanation:
     """Of its study."""
 
     @property
+    def has_a_net(self) -> bool:
+        return "net" in self.kinds
+
+    @property
     def estimates_a_start(self) -> bool:
         """Of a hidden state, which then takes measurements to predict from."""
         return bool(set(self.keys.get("data", {}).get("hidden", ())) - set(self.keys.get("initial", {})))
@@ -46,6 +50,8 @@ class Explanations:
     """Scaled. None if no explanation is adequate; the rest is then empty too, and else of the best one."""
     at_noise: bool = False
     """Whether it leaves only noise."""
+    amended: bool = False
+    """Whether it changes the noise, an input or the nets, so that the study's own hybrid is no witness."""
     initial: dict[str, Any] = field(default_factory=dict)
     derived: dict[str, Any] = field(default_factory=dict)
     correlations: dict[str, Any] = field(default_factory=dict)

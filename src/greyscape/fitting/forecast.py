@@ -13,7 +13,7 @@ from greyscape.fitting import thresholds
 from greyscape.fitting.context import SPREAD_SAMPLE, Context
 from greyscape.fitting.objective import Fitted, Objective, Solution
 from greyscape.fitting.optimise import Marquardt
-from greyscape.fitting.unknowns import HEADS, PARAMETERS
+from greyscape.fitting.unknowns import HEADS, PARAMETERS, SHAKES
 from greyscape.model.caching import once
 from greyscape.study.errors import StudyError
 
@@ -21,7 +21,7 @@ Errors = tuple[Float[np.ndarray, " scored"], np.ndarray]
 """Prediction less measurement, in the data's units, and which measured name each is of."""
 STRETCHES = 10
 """Of the scored rows, over which one model's gain on another must hold."""
-STARTS_ALONE = Marquardt(50, 1e-4, fixed={PARAMETERS: True, HEADS: True})
+STARTS_ALONE = Marquardt(50, 1e-4, fixed={PARAMETERS: True, HEADS: True, SHAKES: True})
 Warmup = int | Literal["averaged", "brief"]
 """How many measured rows a start is estimated from, or a rule for that.
 
@@ -45,6 +45,7 @@ class Forecast(NamedTuple):
         measured = context.data.measured[objective.layout.rows]
         predicted = objective.simulate(solution).predicted if predicted is None else predicted
         error = (predicted - measured).ravel()[residuals.place]
+        error = np.where(residuals.side * error > 0, 0.0, error)
         scored = residuals.row >= self.warm.stop[residuals.segment]
         return error[scored], residuals.name[scored]
 
@@ -124,11 +125,19 @@ def usual_warmup(context: Context) -> Warmup:
     return "brief" if context.spec.windows or context.encodes else "averaged"
 
 
+def _hearing(objective: Objective, rows: Bool[np.ndarray, " rows"]) -> Objective:
+    """With a filter that follows the measurements of these rows alone."""
+    if not objective.model.equations.process:
+        return objective
+    return objective.on(objective.segments, replace(objective.context, heard=rows))
+
+
 def forecast(fitted: Fitted, context: Context, segments: Segments, warmup: Warmup | None = None) -> Forecast:
     """Simulate these segments, each from `[initial]` and its first rows."""
     objective = fitted.objective.on(segments, context)
     solution = carried(fitted.solution, fitted.objective.context, context)
     warm = _warm_rows(objective, warmup or usual_warmup(context))
+    objective = _hearing(objective, np.isin(np.arange(len(context.series)), warm.rows()[0]))
     if warm.lengths.max() > 1 or _hidden(objective).any():
         # The first guess of a start is read off the nearest measurements, which must be of the warm-up too.
         later = ~np.isin(np.arange(len(context.series)), warm.rows()[0])
@@ -179,9 +188,8 @@ class HeldOut:
         ):
             return forecast(fitted, context, segments)
         segments = replace(segments, first=first, opens=first == context.data.offsets[context.series[first]])
-        return Forecast(
-            Fitted(fitted.objective.on(segments, context), solution), replace(segments, stop=first)
-        )
+        objective = _hearing(fitted.objective.on(segments, context), ~self.rows)
+        return Forecast(Fitted(objective, solution), replace(segments, stop=first))
 
     def errors(self, fitted: Fitted) -> Errors:
         ahead = self.forecast(fitted)

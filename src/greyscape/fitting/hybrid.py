@@ -44,13 +44,13 @@ def tune(objective: Objective, solution: Solution, rounds: int, *, parameters: b
     if not np.isfinite(residuals).all():
         return replace(solution, loss=np.inf, status=Status.NOT_FINITE)
     if not np.isfinite(solution.loss):
-        solution = replace(solution, noise=objective.noise_levels(residuals))
+        solution = objective.with_noise(solution)
     optimiser = _optimiser(objective, STEPS, fixed={PARAMETERS: not parameters})
     for _ in range(rounds):
         before = solution
         ridge, unknowns = best_ridge(objective, solution)
         solution = objective.solve(replace(solution, ridge=ridge), optimiser)
-        solution = replace(solution, noise=objective.noise_levels(objective.residuals(solution), unknowns))
+        solution = objective.with_noise(solution, unknowns)
         ridge_change = abs(np.log(ridge) - np.log(max(before.ridge, np.finfo(float).tiny)))
         ridge_change *= context.plan.effort**2
         if np.abs(np.log(solution.noise / before.noise)).max() < SAME_NOISE and ridge_change < SAME_RIDGE:

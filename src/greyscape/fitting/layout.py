@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,66 +9,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from greyscape.data.segments import Segments
 from greyscape.fitting.context import Context
+from greyscape.fitting.observations import Observations
 from greyscape.model.caching import once
-from greyscape.model.likelihoods import Likelihood
+from greyscape.model.riders import Row
 from greyscape.model.simulation import Tape
-
-
-@dataclass(frozen=True, eq=False)
-class Observations:
-    """One entry for each measurement, with successive measurements of the same thing side by side."""
-
-    place: Int[np.ndarray, " residuals"]
-    """In the flattened predictions."""
-    row: Int[np.ndarray, " residuals"]
-    segment: Int[np.ndarray, " residuals"]
-    name: Int[np.ndarray, " residuals"]
-    follows: Bool[np.ndarray, " residuals"]
-    """Whether the entry before is the same thing's previous measurement."""
-    measured: Float[np.ndarray, " residuals"]
-    weight: Float[np.ndarray, " residuals"]
-    """One over the known sd, or 1."""
-    likelihoods: tuple[Likelihood, ...]
-
-    @once
-    def counts(self) -> Int[np.ndarray, " measured"]:
-        return np.bincount(self.name, minlength=len(self.likelihoods))
-
-    @once
-    def _families(self) -> list[tuple[Likelihood, np.ndarray]]:
-        return [(likelihood, np.flatnonzero(self.name == k)) for k, likelihood in enumerate(self.likelihoods)]
-
-    def _each(self, function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
-        if len(self.likelihoods) == 1:
-            return function(self.likelihoods[0], *arrays)
-        result = np.empty(len(self.name))
-        for likelihood, own in self._families:
-            result[own] = function(likelihood, *(array[own] for array in arrays))
-        return result
-
-    def residuals(self, mean: np.ndarray) -> np.ndarray:
-        return self.weight * self._each(lambda own, y, m: own.residual(y, m), self.measured, mean)
-
-    def working(self, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The working residuals, and their derivatives by the means; neither is weighted yet."""
-        residuals = self._each(lambda own, y, m: own.working_residual(y, m), self.measured, mean)
-        return residuals, self._each(lambda own, m: own.slope(m), mean)
-
-    def constant(self) -> float:
-        """The part of −2 log likelihood that no unknown changes."""
-        return float(
-            np.sum(self._each(lambda own, y: own.constant(y), self.measured) - 2 * np.log(self.weight))
-        )
-
-    def squares(self, values: np.ndarray) -> Float[np.ndarray, " measured"]:
-        return np.bincount(self.name, values**2, len(self.likelihoods))
-
-    def autocorrelation(self, values: np.ndarray) -> float:
-        """The correlation of successive values, of shape (residuals, ...), as a mean over any columns."""
-        later = np.flatnonzero(self.follows)
-        lagged = np.sum(values[later] * values[later - 1], axis=0)
-        paired = np.sum(values[later] ** 2 + values[later - 1] ** 2, axis=0) / 2
-        return float(np.mean(lagged / (paired + 1e-300)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,6 +126,17 @@ class Layout:
             by_formula=self.given[segment] & begins[..., None],
             extras={key: np.nan_to_num(column[rows].astype(float)) for key, column in data.extras.items()},
             window=np.nan_to_num(data.measured[rows].astype(float)) if context.encodes else None,
+            bends=None if context.bends is None else context.bends[rows],
+            row=self._row(rows, segment >= 0),
+        )
+
+    def _row(self, rows: np.ndarray, real: np.ndarray) -> Row:
+        context = self.context
+        if not context.system.equations.process:
+            return Row(context.closes[rows], None, None)
+        heard = real & (self.segments.used & (True if context.heard is None else context.heard))[rows]
+        return Row(
+            None, np.where(heard[..., None], context.data.measured[rows], np.nan), context.data.sd[rows]
         )
 
     def counted(self, lanes: np.ndarray) -> Bool[np.ndarray, "*lanes slots measured *grid"]:
@@ -194,6 +148,9 @@ class Layout:
         )
         opening = self.begins[lanes] & (self.segments.opens[segment] | bool(data.grid))
         counted[..., sorted(set().union(*context.read_off))] &= ~opening[..., None]
+        # A total needs the row at which it began, so a segment that opens later cannot give it.
+        whole = context.opened[rows] >= self.segments.first[segment][..., None]
+        counted[..., list(context.system.equations.totals)] &= whole
         return counted.reshape(counted.shape + (1,) * len(data.grid)) & np.isfinite(data.measured[rows])
 
     @once
@@ -213,6 +170,17 @@ class Layout:
         name, follows = what[order] // context.cells, np.diff(chain[order], prepend=-1) == 0
         measured = context.data.measured[self.rows].ravel()[place].astype(float)
         weight = 1 / context.data.sd[rows[slot], name]
+        censored = context.data.censored
+        side = censored[self.rows].ravel()[place] if censored.size else np.zeros(len(place), np.int8)
         return Observations(
-            place, rows[slot], segments[slot], name, follows, measured, weight, context.likelihoods
+            place,
+            rows[slot],
+            segments[slot],
+            name,
+            follows,
+            measured,
+            weight,
+            side,
+            context.likelihoods,
+            context.models_sd,
         )

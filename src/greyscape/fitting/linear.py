@@ -18,7 +18,10 @@ FEW_LOCALS = 48
 
 
 class Columns:
-    """Where the derivatives of each residual go. A residual has `k` local unknowns, and then the heads."""
+    """Where the derivatives of each residual go.
+
+    A residual has `k` local unknowns, and then those that all share.
+    """
 
     def __init__(
         self, local: Int[np.ndarray, "residuals k"], free: Bool[np.ndarray, " unknowns"], heads: int
@@ -52,10 +55,13 @@ class Linear:
         jacobian: np.ndarray,
         weight: np.ndarray,
         broken: Any = False,
+        spreads: Linear | None = None,
     ) -> None:
-        """`broken` marks the Jacobian's columns in which derivatives that were not finite are taken as 0."""
-        self.finite = not np.any(broken & columns.fitted)
-        self.columns, self.residual = columns, residual * weight
+        """`weight` multiplies the Jacobian's rows, and `broken` marks its columns in which derivatives that
+        were not finite are taken as 0. `spreads` has a second row for each measurement whose sd the model
+        gives. Those count in the curvature and the gradient, as a prior would."""
+        self.finite: bool = not np.any(broken & columns.fitted) and (spreads is None or spreads.finite)
+        self.columns, self.residual, self.spreads = columns, residual, spreads
         count, local = len(columns.dense) - len(columns.heads), columns.local.shape[1]
         self.dense = np.zeros((len(residual), len(columns.dense)))
         row, k, column = columns.dense_places
@@ -90,9 +96,24 @@ class Linear:
 
     @once
     def _gram(self) -> tuple[np.ndarray, Any, Any]:
+        parts = [self, self.spreads] if self.spreads else [self]
+        dense: Any = sum(own.dense.T @ own.dense for own in parts)
         if self.sparse is None:
-            return self.dense.T @ self.dense, None, None
-        return self.dense.T @ self.dense, (self.sparse.T @ self.sparse).tocsc(), self.sparse.T @ self.dense
+            return dense, None, None
+        return (
+            dense,
+            sum(own.sparse.T @ own.sparse for own in parts),
+            sum(own.sparse.T @ own.dense for own in parts),
+        )
+
+    @property
+    def gradient(self) -> Float[np.ndarray, " unknowns"]:
+        """Half that of −2 log likelihood."""
+        return self.transposed(self.residual) + (self.spreads.gradient if self.spreads else 0)
+
+    def effects(self, change: Float[np.ndarray, "unknowns k"]) -> Float[np.ndarray, "rows k"]:
+        """J·δ for all the rows, so that its squares are what the change costs."""
+        return np.r_[self.apply(change), self.spreads.apply(change)] if self.spreads else self.apply(change)
 
     @once
     def diagonal(self) -> Float[np.ndarray, " unknowns"]:

@@ -18,13 +18,16 @@ from jaxtyping import Bool, Float
 from greyscape.data.segments import Segments, evenly
 from greyscape.fitting import thresholds
 from greyscape.fitting.context import Context
-from greyscape.fitting.layout import Layout, Observations
+from greyscape.fitting.layout import Layout
 from greyscape.fitting.linear import Columns, Linear
-from greyscape.fitting.unknowns import HEADS, PARAMETERS, STARTS, Block, Prior, Unknowns
+from greyscape.fitting.observations import Expected, Observations, most_likely
+from greyscape.fitting.unknowns import HEADS, PARAMETERS, SHAKES, STARTS, Block, Prior, Unknowns
 from greyscape.model.caching import Cache, once
 from greyscape.model.corrections import Correction
 from greyscape.model.edits import Edits
+from greyscape.model.likelihoods import Likelihood, Sample, Working
 from greyscape.model.predictors import Guess, Lanes, Simulation
+from greyscape.model.riders import Seen
 from greyscape.model.runtime import in_parallel, on_device, together
 from greyscape.model.simulation import Trajectory
 from greyscape.model.structure import Model
@@ -62,6 +65,19 @@ class Solution:
     """The precision of the heads' prior."""
     loss: float = math.inf
     status: Status = Status.NOT_RUN
+    shapes: Float[np.ndarray, " measured"] | None = None
+    """Of each family that has one beside its level, once they are fitted."""
+    shakes: Float[np.ndarray, " shakes"] | None = None
+    """The same for `Context.shakes`."""
+
+
+class Compared(NamedTuple):
+    """One measured name under a solution."""
+
+    likelihood: Likelihood
+    sample: Sample
+    level: float
+    shape: float
 
 
 class Fitted(NamedTuple):
@@ -123,7 +139,7 @@ class Objective:
     # The unknowns
 
     def unknowns(self, solution: Solution) -> Unknowns:
-        own = solution.correction or Correction({}, [], None)
+        own, space = solution.correction or Correction({}, [], None), self.context.space
         # A net's weights are all alike, while each number of an edit has its own range and size.
         heads = (
             Block(own.weights, own.bounds, fitted=own.fitted)
@@ -132,11 +148,20 @@ class Objective:
         )
         return Unknowns(
             {
-                PARAMETERS: Block(solution.scaled, self.context.space.bounds, damping=(0.01, np.inf)),
+                PARAMETERS: Block(
+                    solution.scaled, space.bounds, space.prior(solution.scaled), damping=(0.01, np.inf)
+                ),
                 STARTS: Block(self.starts(solution), self.layout.start_bounds, fitted=self.layout.estimated),
                 HEADS: heads._replace(prior=Prior(solution.ridge)),
+                SHAKES: self.context.shakes._replace(value=self._shakes(solution)),
             }
         )
+
+    def _shakes(self, solution: Solution) -> np.ndarray:
+        return self.context.shakes.value if solution.shakes is None else solution.shakes
+
+    def shapes(self, solution: Solution) -> Float[np.ndarray, " measured"]:
+        return self.context.first_shapes if solution.shapes is None else solution.shapes
 
     def starts(self, solution: Solution) -> Float[np.ndarray, "segments states"]:
         layout = self.layout
@@ -156,7 +181,8 @@ class Objective:
             states = np.full((len(self.segments.used), count), np.nan)
             states[self.segments.first] = unknowns.part(STARTS, vector)
         correction = like.correction and like.correction.with_weights(unknowns.part(HEADS, vector))
-        return replace(like, scaled=unknowns.part(PARAMETERS, vector), states=states, correction=correction)
+        scaled, shakes = unknowns.part(PARAMETERS, vector), unknowns.part(SHAKES, vector)
+        return replace(like, scaled=scaled, states=states, correction=correction, shakes=shakes)
 
     def solve(self, start: Solution, optimiser: Callable[[Objective, Solution], Solution]) -> Solution:
         """The optimiser's solution, with the states of every row."""
@@ -193,7 +219,11 @@ class Objective:
             index, lanes, entries = chunk
             given = self.layout.given_starts(index, starts)
             given = given if frame_errors is None else given + frame_errors[index, None]
-            return program(self.model, lanes, Guess(solution.scaled[entries], given, solution.correction))
+            return program(
+                self.model,
+                lanes,
+                Guess(solution.scaled[entries], given, solution.correction, self._shakes(solution)),
+            )
 
         results = [run(self._chunks[0]), *in_parallel(run, self._chunks[1:])]
         return jax.tree.map(
@@ -204,10 +234,20 @@ class Objective:
         """Arrays of shape (lanes, slots, ...)."""
         return self._run(self.predictor.predict, solution)
 
-    def means(self, solution: Solution, frame_errors: Any = None) -> Float[np.ndarray, " residuals"]:
+    def expected(self, solution: Solution, frame_errors: Any = None) -> Expected:
         """`frame_errors`, of shape (lanes, states, *grid), are added to the starts of fields."""
-        predicted = self._run(lambda *args: self.predictor.predict(*args).predicted, solution, frame_errors)
-        return predicted.ravel()[self.observations.place]
+
+        def predict(*arguments: Any) -> Seen:
+            path = self.predictor.predict(*arguments)
+            return Seen(path.predicted, path.spread)
+
+        return self._measured(self._run(predict, solution, frame_errors))
+
+    def _measured(self, seen: Any) -> Expected:
+        return Expected(*jax.tree.map(lambda own: own.ravel()[self.observations.place], seen))
+
+    def means(self, solution: Solution) -> Float[np.ndarray, " residuals"]:
+        return self.expected(solution).mean
 
     def points(self, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The lanes and slots to average terms over: the used rows, thinned evenly to `most` numbers."""
@@ -224,68 +264,130 @@ class Objective:
 
     # The loss
 
-    def residuals(self, solution: Solution) -> Float[np.ndarray, " residuals"]:
-        """Over any known sd, but not yet over the noise level."""
-        return self.observations.residuals(self.means(solution))
+    def compared(self, solution: Solution, expected: Expected | None = None) -> list[Compared]:
+        expected, found = expected or self.expected(solution), []
+        for name, level, shape in zip(
+            self.observations.names, solution.noise, self.shapes(solution), strict=True
+        ):
+            sample, given = name.compared(expected)
+            found.append(Compared(name.likelihood, sample, level if given is None else given, shape))
+        return found
+
+    def residuals(
+        self, solution: Solution, expected: Expected | None = None
+    ) -> Float[np.ndarray, " residuals"]:
+        """Normal, with the noise level as their sd, if the model is right."""
+        return self.observations.joined(
+            own.standardised(y, level, shape) for own, y, level, shape in self.compared(solution, expected)
+        )
 
     def error(self, solution: Solution) -> float:
-        """The mean squared residual, with each measured name in units of its own spread."""
-        squares = self.observations.squares(self.residuals(solution)) / self.context.scale**2
-        error = float(squares.sum() / max(len(self.observations.place), 1))
-        return error if math.isfinite(error) else math.inf
+        """The mean squared miss, with each measured name in units of its own spread."""
+        mean, total = self.means(solution), 0.0
+        for name, scale in zip(self.observations.names, self.context.scale, strict=True):
+            squares = name.misses(mean) ** 2
+            most = (
+                np.quantile(squares, 1 - name.likelihood.tail)
+                if name.likelihood.tail and squares.size
+                else np.inf
+            )
+            total += float(np.minimum(squares, most).sum() / scale**2)
+        return total / max(len(mean), 1) if math.isfinite(total) else math.inf
 
-    def noise_levels(self, residuals: np.ndarray, unknowns: float = 0.0) -> Float[np.ndarray, " measured"]:
-        """The most likely, once this many unknowns have taken their degrees of freedom, or nine in ten."""
-        counts, scale = self.observations.counts, self.context.scale
-        freedom = counts * max(1 - unknowns / max(counts.sum(), 1), 0.1)
-        levels = np.sqrt(self.observations.squares(residuals) / np.where(counts > 0, freedom, 1))
-        levels = np.where(counts > 0, np.maximum(levels, thresholds.NOISE_FLOOR * scale), scale)
-        return np.where(self.context.fits_level, levels, 1.0)
+    def _most_likely(self, names: list[Compared]) -> list[Compared]:
+        context, found = self.context, []
+        for own, fits, free, scale in zip(
+            names, context.fits_level, context.free_level & ~context.models_sd, context.scale, strict=True
+        ):
+            level, shape, least = own.level if fits else 1.0, own.shape, thresholds.NOISE_FLOOR * scale
+            if len(own.sample.mean):
+                level, shape = most_likely(own.likelihood, own.sample, level, shape, least if free else None)
+            found.append(own._replace(level=level, shape=shape))
+        return found
 
-    def deviance(self, residuals: np.ndarray, noise: np.ndarray) -> float:
+    def with_noise(self, solution: Solution, unknowns: float = 0.0) -> Solution:
+        """With the most likely noise, once this many unknowns have taken their degrees of freedom, or nine in
+        ten."""
+        likeliest, context = self.scored(solution, fit_noise=True), self.context
+        freedom = max(1 - unknowns / max(len(self.observations.place), 1), 0.1)
+        levels = likeliest.noise / np.where(context.free_level & ~context.models_sd, np.sqrt(freedom), 1.0)
+        return replace(solution, noise=levels, shapes=likeliest.shapes)
+
+    def deviance(self, names: list[Compared]) -> float:
         """−2 log likelihood, but for a constant that is free of units."""
-        observations = self.observations
-        fit = observations.squares(residuals) @ noise**-2.0
-        return float(fit + 2 * observations.counts @ np.log(noise / self.context.scale))
+        units = 2 * self.observations.exact_counts @ np.log(self.context.scale)
+        return float(sum(own.deviance(y, level, shape) for own, y, level, shape in names) - units)
 
     def scored(self, solution: Solution, *, fit_noise: bool = False) -> Solution:
-        """The solution with its loss; and, if asked, with the most likely noise levels."""
-        residuals = self.residuals(solution)
-        noise = self.noise_levels(residuals) if fit_noise else solution.noise
+        """The solution with its loss; and, if asked, with the most likely noise."""
+        names, prior = self.compared(solution), self.context.space.prior(solution.scaled)
+        names = self._most_likely(names) if fit_noise else names
         weights = solution.correction.weights if solution.correction else np.zeros(0)
-        loss = self.deviance(residuals, noise) + solution.ridge * float(weights @ weights)
-        return replace(solution, noise=noise, loss=loss if math.isfinite(loss) else math.inf)
+        loss = self.deviance(names) + solution.ridge * float(weights @ weights)
+        loss += float(np.sum(prior.precision * (solution.scaled - prior.centre) ** 2))
+        if not math.isfinite(loss):
+            return replace(solution, loss=math.inf)
+        noise, shapes = np.array([[own.level, own.shape] for own in names]).T
+        return replace(solution, noise=noise, shapes=shapes, loss=loss)
 
-    def log_likelihood(self, solution: Solution) -> float:
-        """Of the measurements as given, with every constant, at the most likely noise levels."""
-        observations, residuals = self.observations, self.residuals(solution)
-        units = 2 * observations.counts @ np.log(self.context.scale)
-        return -(self.deviance(residuals, self.noise_levels(residuals)) + units + observations.constant()) / 2
+    @property
+    def constant(self) -> float:
+        """What `deviance` lacks."""
+        return float(
+            2 * self.observations.exact_counts @ np.log(self.context.scale) + self.observations.constant()
+        )
 
-    def linearise(self, solution: Solution, free: Bool[np.ndarray, " unknowns"]) -> Linear:
-        """The working residuals and their derivatives, in units of the noise."""
-        observations, unknowns = self.observations, self.unknowns(solution)
+    def log_likelihood(self, solution: Solution, expected: Expected | None = None) -> float:
+        """Of the measurements as given, with every constant, at the most likely noise, and without priors."""
+        return -(self.deviance(self._most_likely(self.compared(solution, expected))) + self.constant) / 2
 
-        def differentiate() -> tuple[Any, ...]:
-            mean, jacobian = self._run(self.predictor.differentiate, solution)
-            jacobian = jacobian.reshape(-1, jacobian.shape[-1])[observations.place]
-            residual, slope = observations.working(mean.ravel()[observations.place])
-            jacobian *= slope[:, None]
+    def working(self, names: list[Compared], *, stepping: bool = False) -> Working:
+        return self._joined(
+            [own.working(y, level, shape, stepping=stepping) for own, y, level, shape in names]
+        )
+
+    def _joined(self, parts: list[Working]) -> Working:
+        residual, slope = map(self.observations.joined, zip(*parts, strict=True))
+        return Working(residual, np.where(np.isfinite(slope), slope, 0.0))
+
+    def _derivatives(self, solution: Solution) -> tuple[Expected, list[tuple[np.ndarray, np.ndarray]], Any]:
+        """Of the means, and of any spreads, each with a mask of the columns that are not finite."""
+        seen, slopes = self._run(self.predictor.differentiate, solution)
+        found = []
+        for own in (own for own in slopes if own is not None):
+            jacobian = own.reshape(-1, own.shape[-1])[self.observations.place]
             broken = ~(np.abs(jacobian) < OVERFLOW)
             jacobian[broken] = 0
-            return residual, jacobian, broken.any(axis=0), bodies  # Kept, so that their `id` stays theirs.
+            found.append((jacobian, broken.any(axis=0)))
+        # The bodies are kept, so that their `id` stays theirs.
+        return self._measured(seen), found, solution.correction and solution.correction.bodies
 
-        def columns() -> Columns:
+    def linearise(
+        self, solution: Solution, free: Bool[np.ndarray, " unknowns"], *, stepping: bool = False
+    ) -> Linear:
+        """The working residuals and their derivatives, in units of the noise.
+
+        An optimiser is `stepping`, and may take other weights than the Fisher information.
+        """
+        observations, unknowns = self.observations, self.unknowns(solution)
+
+        def columns_of_free() -> Columns:
             entries = unknowns.index(PARAMETERS)[self.context.space.entries(observations.row)]
             local = np.concatenate([entries, unknowns.index(STARTS)[observations.segment]], axis=1)
-            return Columns(local, free, unknowns.index(HEADS).size)
+            return Columns(local, free, unknowns.index(HEADS).size + unknowns.index(SHAKES).size)
 
-        bodies = solution.correction and solution.correction.bodies
-        residual, jacobian, broken, _ = self._jacobians.get(
-            (unknowns.vector.tobytes(), id(bodies)), differentiate
-        )
-        weight = observations.weight / solution.noise[observations.name]
-        return Linear(self._columns.get(free.tobytes(), columns), residual, jacobian, weight, broken)
+        key = (unknowns.vector.tobytes(), id(solution.correction and solution.correction.bodies))
+        expected, (by_mean, *by_spread), _ = self._jacobians.get(key, lambda: self._derivatives(solution))
+        columns, names = self._columns.get(free.tobytes(), columns_of_free), self.compared(solution, expected)
+        spreads = None
+        for jacobian, broken in by_spread:
+            residual, slope = self._joined(
+                [own.working_spread(y, level, shape) for own, y, level, shape in names]
+            )
+            slope = slope * observations.modelled[observations.name] / expected.spread
+            spreads = Linear(columns, residual, jacobian, slope, broken)
+        residual, slope = self.working(names, stepping=stepping)
+        return Linear(columns, residual, by_mean[0], slope, by_mean[1], spreads)
 
     def prepare(self, solution: Solution) -> None:
         """Compile the two programs side by side."""

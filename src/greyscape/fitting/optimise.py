@@ -49,7 +49,6 @@ class Marquardt:
         unknowns = objective.unknowns(start)
         free, vector = unknowns.free(self.fixed), unknowns.vector
         low, high = np.where(free, unknowns.bounds, [[-np.inf], [np.inf]])
-        precision = unknowns.precision * free
         constraint = None if self.constraint is None else unknowns.whole({PARAMETERS: self.constraint.T}).T
         best = objective.scored(objective.solution(start, unknowns, vector), fit_noise=self.fit_noise)
         if not math.isfinite(best.loss):
@@ -58,8 +57,8 @@ class Marquardt:
         damping = FIRST_DAMPING_WITH_NETS if start.correction else FIRST_DAMPING
         gains: list[float] = []
         while len(gains) < self.iterations and not self._hopeless(best.loss, gains):
-            linear = objective.linearise(best, free)
-            gradient = linear.transposed(linear.residual) + precision * vector
+            linear, here = objective.linearise(best, free, stepping=True), objective.unknowns(best)
+            precision, gradient = here.precision * free, linear.gradient + here.pull * free
             pinned = ((vector <= low) & (gradient > 0)) | ((vector >= high) & (gradient < 0))
             scale = unknowns.damping(linear.diagonal)
             if not np.isfinite(scale).all():

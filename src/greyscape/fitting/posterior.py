@@ -84,10 +84,12 @@ class Posterior:
 
     @once
     def noise(self) -> Noise:
-        curvature = self.curvature
-        return estimate_noise(
-            curvature.fitted, curvature.linear.residual, self.unexplained, self.most_inflation
-        )
+        (objective, solution), residual = self.curvature.fitted, self.curvature.linear.residual
+        # A censored value's working residual is near 0, and says nothing of the noise.
+        if (censored := objective.observations.side != 0).any():
+            drawn = objective.residuals(solution) / solution.noise[objective.observations.name]
+            residual = np.where(censored, drawn, residual)
+        return estimate_noise(self.curvature.fitted, residual, self.unexplained, self.most_inflation)
 
     def noise_levels(self) -> Float[np.ndarray, " measured"]:
         """The size of each measured name's noise, over the level that the fit took."""
@@ -116,9 +118,17 @@ class Posterior:
         """Changes of the unknowns, as other noise and other draws from the priors would make them."""
         curvature = self.curvature
         scores = curvature.linear.transposed(np.sqrt(self._overlap) * self.noise.draw(count, rng))
+        if spreads := curvature.linear.spreads:
+            scores += spreads.transposed(self._kurtosis * rng.normal(size=(len(spreads.residual), count)))
         return self.solve(
             scores + np.sqrt(curvature.unknowns.precision)[:, None] * rng.normal(size=scores.shape)
         )
+
+    @once
+    def _kurtosis(self) -> float:
+        """How much more than the likelihood says the residuals' squares scatter, and so tell of an sd."""
+        spreads = self.curvature.linear.spreads
+        return float(np.sqrt(self._overlap * max(np.mean(spreads.residual**2), 1))) if spreads else 0.0
 
     @once
     def _many_draws(self) -> Float[np.ndarray, "unknowns draws"]:
@@ -134,6 +144,8 @@ class Posterior:
         curvature, moves = self.curvature, self.solve(gradients)
         influence = curvature.linear.apply(moves)
         by_noise = self.noise.coloured_transposed(np.sqrt(self._overlap) * influence)
+        if spreads := curvature.linear.spreads:
+            by_noise = np.r_[by_noise, self._kurtosis * spreads.apply(moves)]
         return np.r_[by_noise, np.sqrt(curvature.ridge)[:, None] * moves], influence
 
     def quantile(self, freedom: float | None = None) -> float:

@@ -9,6 +9,7 @@ from numbers import Real
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from greyscape.fitting.unknowns import Prior
 from greyscape.model.caching import once
 from greyscape.model.equations import Setting, natural
 from greyscape.study.errors import StudyError, guess, listed, quoted
@@ -107,6 +108,25 @@ class Space:
     def slopes(self, scaled: Float[np.ndarray, " entries"]) -> Float[np.ndarray, " entries"]:
         """The derivative of each entry's value by its scaled one."""
         return self.span[self.owner] * np.where(self.log[self.owner], self.values(scaled, self.owner), 1)
+
+    @once
+    def _priors(self) -> Float[np.ndarray, "3 entries"] | None:
+        priors = [own.prior for own in self.system.parameters]
+        return (
+            np.array([own or (0, np.inf, False) for own in priors], float)[self.owner].T
+            if any(priors)
+            else None
+        )
+
+    def prior(self, scaled: Float[np.ndarray, " entries"]) -> Prior:
+        """The study's priors, as normal ones on the scaled entries that have the same value and slope
+        here."""
+        if self._priors is None:
+            return Prior()
+        (mean, sd, log), values = self._priors, self.values(scaled, self.owner)
+        positive = np.where(log, np.maximum(values, 1e-300), 1.0)
+        slopes = self.slopes(scaled) / positive
+        return Prior((slopes / sd) ** 2, scaled - (np.where(log, np.log(positive), values) - mean) / slopes)
 
     def known(self, scaled: Float[np.ndarray, "*rows parameters"]) -> dict[str, np.ndarray]:
         """Parameters and constants by name."""

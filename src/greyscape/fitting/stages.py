@@ -213,6 +213,34 @@ def _searched(job: Job, name: str, search: Callable[[], Theory]) -> Theory:
     return theory._replace(fitted=Fitted(objective.on(objective.segments, context), solution))
 
 
+def _theory_alone(job: Job, theory: Theory, held: HeldOut, blind: Baseline) -> Fit:
+    return Fit(
+        seed=job.seed,
+        held=held.rows,
+        theory=theory.fitted,
+        tested_theory=blind.theory,
+        forecast=theory.fitted,
+        rivals=theory.rivals,
+        directions=np.eye(held.context.space.count),
+        checks={
+            "optimiser": theory.fitted.status() is Status.CONVERGED,
+            "solver": bool(theory.accurate),
+            "search": bool(theory.confirmed),
+        },
+    )
+
+
+def fit_edited(context: Context, seed: int, admits: Callable[[Fitted], bool] | None = None) -> Fit | None:
+    """A study that edits another, with no validation. None if its theory is not one that it `admits`."""
+    job = Job(seed, Monitor())
+    theory = fit_theory(context, job.rng(THEORY), part_of=context)
+    if admits and not admits(theory.fitted):
+        return None
+    base = Baseline(theory.fitted, seed)
+    held = HeldOut(base.context, np.zeros(len(context.series), bool))
+    return _Stages(job, held, base, base).with_nets(_theory_alone(job, theory, held, base), may_train=False)
+
+
 def fit_study(context: Context, job: Job) -> Fit:
     monitor, held = job.monitor, job.held_out(context, context.spec.split.validation, VALIDATION)
     monitor.step("fitting the theory alone")
@@ -226,20 +254,7 @@ def fit_study(context: Context, job: Job) -> Fit:
     blind = Baseline(tested.fitted, job.seed) if tested else base
     if window := blind.context.plan.chaotic_window:
         held = HeldOut(context.in_windows(window), held.rows)
-    plain = Fit(
-        seed=job.seed,
-        held=held.rows,
-        theory=theory.fitted,
-        tested_theory=blind.theory,
-        forecast=theory.fitted,
-        rivals=theory.rivals,
-        directions=np.eye(context.space.count),
-        checks={
-            "optimiser": theory.fitted.status() is Status.CONVERGED,
-            "solver": bool(theory.accurate),
-            "search": bool(theory.confirmed),
-        },
-    )
+    plain = _theory_alone(job, theory, held, blind)
     if context.spec.fit.nets:
         try:
             return _Stages(job, held, blind, base).with_nets(plain)

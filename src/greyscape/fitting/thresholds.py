@@ -51,6 +51,13 @@ AFTER_CHOICE = 1.5
 NET_FINDS_MORE = 1.15
 """An explanation leaves something if its residuals are significantly, and this many times, the hybrid's
 noise."""
+NET_LEAVES = 0.01
+"""The share of the hybrid's gain that a smaller net may leave to first order, and still be worth a fit."""
+NOISE_EDIT, OUTLYING = 20.0, 4.0
+"""Points that another kind of noise must gain: the cost of an edit, and the rivals' margin. And the robust
+standard deviations from which a row is then named an outlier."""
+WHITE = 0.2
+"""The autocorrelation up to which innovations count as white: it leaves 4% of their variance to foretell."""
 MIMICKED, ABSORBED_WHOLLY = 0.15, 2e-3
 """A further edit is in the blind spot if the theory mimics all but this share of it in the equations; or if
 the fit mimics all but this share of its effect on the measurements, which only a symmetry does."""

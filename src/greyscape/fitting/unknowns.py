@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-PARAMETERS, STARTS, HEADS = "parameters", "starts", "heads"
-"""The scaled entries; each segment's initial states; and the nets' output weights."""
+PARAMETERS, STARTS, HEADS, SHAKES = "parameters", "starts", "heads", "shakes"
+"""The scaled entries; each segment's initial states; the nets' output weights; and a filter's noises."""
 
 
 class Prior(NamedTuple):
-    """Normal around 0, so −2 log p = precision·|value|² up to a constant. With precision 0 it is flat."""
+    """Normal, so −2 log p = precision·(value − centre)² up to a constant. With precision 0 it is flat."""
 
-    precision: float = 0.0
+    precision: Any = 0.0
+    centre: Any = 0.0
 
 
 class Block(NamedTuple):
@@ -55,6 +56,15 @@ class Unknowns:
     @property
     def precision(self) -> Float[np.ndarray, " unknowns"]:
         return self._joined([block.prior.precision for block in self.blocks.values()])
+
+    @property
+    def pull(self) -> Float[np.ndarray, " unknowns"]:
+        """Half the gradient of the priors' −2 log p."""
+        return self._joined([b.prior.precision * (b.value - b.prior.centre) for b in self.blocks.values()])
+
+    def only(self, name: str, mask: Any = True) -> Bool[np.ndarray, " unknowns"]:
+        """Those of one block that are to be fitted, among `mask`."""
+        return self.free(dict.fromkeys(self.blocks, True) | {name: np.logical_not(mask)})
 
     def free(self, fixed: Mapping[str, Any] | None = None) -> Bool[np.ndarray, " unknowns"]:
         """Those to fit, where `fixed` has, by block, a mask of the values that stay as they are."""

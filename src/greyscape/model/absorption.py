@@ -88,7 +88,7 @@ def absorbed(system: System, model: Model) -> tuple[bool, ...]:
     """For each parameter, whether the exact adaptation is valid.
 
     Each equation that it stands in must have an additive net that sees all that ∂f_T/∂θ depends on. It may
-    be in no observation equation and no start, and have one value for all the data. And the measurements
+    be in no observation equation, start or sd, and have one value for all the data. And the measurements
     must fix every state, or else the hybrid could warp a hidden one.
     """
     eq = model.equations
@@ -97,7 +97,7 @@ def absorbed(system: System, model: Model) -> tuple[bool, ...]:
     definitions = dict(eq.definitions)
     blocked = {parameter.name for parameter in system.parameters if parameter.per not in (None, "window")}
     blind = Net((), False, 0, "")
-    for formula in model.initial:
+    for formula in (*model.initial, *dict(eq.spreads).values()):
         blocked |= _use(model, blind, formula).parameters if formula else set()
     for target, formula in model.formulas.items():
         nets = [] if eq.states and target in definitions else additive_nets(model, target)

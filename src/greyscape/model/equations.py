@@ -47,6 +47,8 @@ class Values(NamedTuple):
     measured: list[Float[Array, "*grid"]]
     sights: dict[int, Inputs]
     """The inputs of each body."""
+    named: dict[str, Any]
+    """The value of every name."""
 
     @property
     def targets(self) -> Float[Array, "targets *grid"]:
@@ -197,4 +199,4 @@ def equations_at(
     final = values | {
         key: target for key, target in zip(model.formulas, targets, strict=True) if key in definitions
     }
-    return Values(targets, [spread(final[key]) for key in eq.measured], sights)
+    return Values(targets, [spread(final[key]) for key in eq.measured], sights, final)

@@ -13,6 +13,7 @@ from greyscape.model.corrections import Correction
 from greyscape.model.edits import Edits
 from greyscape.model.equations import Setting
 from greyscape.model.integration import Method
+from greyscape.model.riders import Seen
 from greyscape.model.runtime import compiled
 from greyscape.model.simulation import Tape, Trajectory, named_values, simulate_lane
 from greyscape.model.structure import Model
@@ -39,15 +40,17 @@ class Lanes(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """The unknowns, as each slot of a tape sees them. Derivatives come in the same three parts."""
+    """The unknowns, as each slot of a tape sees them. Derivatives come in the same four parts."""
 
     parameters: Float[np.ndarray, "lanes slots parameters"]
     starts: Float[np.ndarray, "lanes slots states *grid"]
     correction: Correction | Edits | None
+    shakes: Float[np.ndarray, " shakes"]
+    """The sizes of a filter's noises."""
 
 
 class Simulation(NamedTuple):
-    """The predictor that follows each segment from its start, and looks at no measurement on the way.
+    """It follows each segment from its start. Only with process noise does it heed the measurements.
 
     RK4 takes 2^`level` steps in each `step` of time; an adaptive method's tolerance falls with `level`.
     """
@@ -72,8 +75,8 @@ class Simulation(NamedTuple):
     def predict(self, model: Model, lanes: Lanes, guess: Guess) -> Trajectory:
         return _simulate(model, self.method, lanes, guess)
 
-    def differentiate(self, model: Model, lanes: Lanes, guess: Guess) -> tuple[np.ndarray, np.ndarray]:
-        """The predictions, and their derivatives by the parameters, the starts and the heads."""
+    def differentiate(self, model: Model, lanes: Lanes, guess: Guess) -> tuple[Seen, Seen]:
+        """The predictions, and their derivatives by the parts of `guess`."""
         return _differentiate(model, self.method, lanes, guess)
 
 
@@ -100,7 +103,14 @@ def _over_lanes(model: Model, method: Method, lanes: Lanes, guess: Guess, *, fro
 
     def lane(*own: Any) -> Trajectory:
         return simulate_lane(
-            model, method, lanes.setting, guess.correction, lanes.accuracy, *own, frozen=frozen
+            model,
+            method,
+            lanes.setting,
+            guess.correction,
+            lanes.accuracy,
+            *own,
+            shakes=guess.shakes,
+            frozen=frozen,
         )
 
     arrays = (lanes.tape, guess.parameters, guess.starts)
@@ -115,23 +125,24 @@ def _simulate(model: Model, method: Method, lanes: Lanes, guess: Guess) -> Traje
 
 
 @compiled(0, 1)
-def _differentiate(model: Model, method: Method, lanes: Lanes, guess: Guess) -> tuple[Array, Array]:
+def _differentiate(model: Model, method: Method, lanes: Lanes, guess: Guess) -> tuple[Seen, Seen]:
     """A prediction depends on the parameters and start of its own segment alone. So one tangent that moves a
     value in all segments at once gives all their derivatives, however many segments there are."""
     correction = guess.correction
     weights = jnp.concatenate(correction.heads) if correction else jnp.zeros(0)
     starts = 0 if model.equations.grid else guess.starts.shape[2]
-    sizes = [guess.parameters.shape[-1], starts, len(weights)]
+    sizes = [guess.parameters.shape[-1], starts, len(weights), len(guess.shakes)]
 
-    def predict(change: Array) -> tuple[Array, Array]:
-        theta, start, changes = jax.lax.split(change, sizes)
+    def predict(change: Array) -> tuple[Seen, Seen]:
+        theta, start, changes, shakes = jax.lax.split(change, sizes)
         moved = Guess(
             guess.parameters + theta,
             guess.starts + start if starts else guess.starts,
             correction and correction.with_weights(weights + changes),
+            guess.shakes + shakes,
         )
-        predicted = _over_lanes(model, method, lanes, moved, frozen=True).predicted
-        return predicted, predicted
+        path = _over_lanes(model, method, lanes, moved, frozen=True)
+        return Seen(path.predicted, path.spread), Seen(path.predicted, path.spread)
 
     jacobian, value = jax.jacfwd(predict, has_aux=True)(jnp.zeros(sum(sizes)))
     return value, jacobian

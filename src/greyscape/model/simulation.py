@@ -20,12 +20,14 @@ from greyscape.model.breakpoints import Gap, Piece
 from greyscape.model.corrections import Correction
 from greyscape.model.crossings import Surfaces, crossing
 from greyscape.model.edits import Edits
-from greyscape.model.equations import Point, Setting, equations_at, known_values
+from greyscape.model.equations import Point, Setting, Values, equations_at, known_values
 from greyscape.model.functions import FUNCTIONS
 from greyscape.model.integration import Control, Interval, Method, States
+from greyscape.model.riders import Row, Seen, riders_of
 from greyscape.model.structure import Model
 from greyscape.model.switches import switches_in, values_of
 from greyscape.study.expressions import evaluate
+from greyscape.study.system import Equations
 
 SHORTEST_WINDOW = 1e-30
 """Keeps the share of a window that has passed finite where the window has no length."""
@@ -46,6 +48,9 @@ class Tape(NamedTuple):
     extras: Any
     window: Any
     """With an encoder: the measurements, 0 where there are none."""
+    bends: Any
+    """With a smooth input: how each leaves the straight line in the gap after the row."""
+    row: Row
 
 
 class Trajectory(NamedTuple):
@@ -53,6 +58,10 @@ class Trajectory(NamedTuple):
     predicted: Array
     unresolved: Any = None
     """Whether a slot comes after more switches in time than the solver could follow. None without any."""
+    spread: Any = None
+    """The sd of each prediction, over any that is declared, if a formula or a filter gives one."""
+    kept: Any = None
+    """With a filter: the matrix that takes a change of the states through the row's measurements."""
 
 
 class _Carried(NamedTuple):
@@ -89,6 +98,21 @@ def _starts(
     ).astype(given.dtype)
 
 
+def bend(bends: Any, share: Any) -> Any:
+    """How far the inputs are above their straight lines, at this share of a gap."""
+    return share * (1 - share) * functools.reduce(lambda total, next_one: total * share + next_one, bends)
+
+
+def _spreads(eq: Equations, values: Values, extras: dict[str, Any]) -> Array | None:
+    """Of each measured name; 1 for those without a formula."""
+    if not eq.spreads:
+        return None
+    given = {k: jnp.abs(evaluate(formula, extras | values.named, FUNCTIONS)) for k, formula in eq.spreads}
+    return jnp.stack(
+        [jnp.broadcast_to(given.get(k, 1.0), own.shape) for k, own in enumerate(values.measured)]
+    )
+
+
 def named_values(model: Model, setting: Setting, scaled: Array, t: Array, inputs: Any) -> dict[str, Any]:
     """The value of each name that is neither a state nor defined."""
     return (
@@ -108,6 +132,7 @@ def simulate_lane(
     scaled: Array,
     given: Array,
     *,
+    shakes: Any = None,
     frozen: bool = False,
     limits: Any = None,
 ) -> Trajectory:
@@ -118,7 +143,7 @@ def simulate_lane(
     state. On a grid a lane is one segment, and `given` has one slot.
     """
     eq, slots = model.equations, len(lane.t)
-    count = len(eq.states)
+    count, riders = len(eq.states), riders_of(eq, shakes)
     code = jnp.zeros(0, given.dtype)
     if isinstance(correction, Correction) and correction.coding:
         code = correction.coding.encoder(lane.window)
@@ -126,6 +151,14 @@ def simulate_lane(
     def point(states: Any, t: Array, inputs: Array, clock: Array, step: tuple[Any, Any]) -> Point:
         passed = (t - lane.t[0]) / jnp.maximum(lane.span.sum(), SHORTEST_WINDOW)
         return Point(t, states, inputs, jnp.stack([clock[0], clock[1], *step]), jnp.append(passed, code))
+
+    def observe(states: States, row: Tape, theta: Array) -> tuple[Point, Seen]:
+        at = point(states, row.t, row.inputs, row.clock, (row.clock[0], 0 * row.t))
+        values = equations_at(model, setting, correction, theta, at, frozen=frozen)
+        return at, Seen(jnp.stack(values.measured), _spreads(eq, values, row.extras))
+
+    def at_row(y: States, row: Tape, theta: Array) -> tuple[States, Any]:
+        return riders.at_row(lambda states: observe(states, row, theta)[1], y[:count], y[count:], row.row)
 
     used = slice(len(given))
     starts = jax.vmap(lambda *args: _starts(model, setting, *args))(
@@ -148,7 +181,8 @@ def simulate_lane(
             if not any(eq.linear):
                 return before.inputs
             length = jnp.where(here.span > 0, here.span, 1.0)
-            return before.inputs + linear * (here.inputs - before.inputs) * since / length
+            inputs = before.inputs + linear * (here.inputs - before.inputs) * since / length
+            return inputs if before.bends is None else inputs + bend(before.bends, since / length)
 
         def names(since: Array) -> dict[str, Any]:
             return named_values(model, setting, slot.scaled, before.t + since, inputs_at(since))
@@ -161,14 +195,20 @@ def simulate_lane(
                 middle = before.clock[0] + step[0] + step[1] / 2
                 clock = before.clock.at[0].add(since)
                 inputs = inputs_at(jnp.minimum(since, here.span) if piece else since)
-                at = point(y, before.t + since, inputs, clock, (middle, 0.0 if switches.lags else step[1]))
+                at = point(None, before.t + since, inputs, clock, (middle, 0.0 if switches.lags else step[1]))
                 own, numbers = model, setting
                 if sides is not None:
                     own, numbers = switches.locked, setting._replace(constants=[*setting.constants, *sides])
-                return equations_at(own, numbers, correction, slot.scaled, at, frozen=frozen).each[:count]
+
+                def values_at(states: States) -> Values:
+                    return equations_at(
+                        own, numbers, correction, slot.scaled, at._replace(states=states), frozen=frozen
+                    )
+
+                return riders.rates(values_at, y[:count], y[count:])
 
             def distances(since: Array, y: States) -> Array:
-                known = names(piece.inside(since) if piece else since) | dict(zip(eq.states, y, strict=True))
+                known = names(piece.inside(since) if piece else since) | dict(zip(eq.states, y, strict=False))
                 return jnp.stack(values_of(model, switches.in_states, known))
 
             step = (
@@ -185,7 +225,7 @@ def simulate_lane(
             )
             return now._replace(y=y, control=control)
 
-        now = carried._replace(y=list(map(jnp.add, carried.y, before.jumps)))
+        now = carried._replace(y=[*map(jnp.add, carried.y, before.jumps), *carried.y[count:]])
         if cuts:
             row_clocks = jnp.asarray(setting.record[0]) if switches.lags else None
             gap = Gap(model, switches, names, here.span, before.clock[0], row_clocks)
@@ -197,33 +237,31 @@ def simulate_lane(
         if not reverse and method != "rk4":
             control = jax.tree.map(lambda new, old: jnp.where(here.begins, new, old), fresh, control)
         if limits is not None:
-            y = list(map(jnp.clip, y, *limits))
+            y = [*map(jnp.clip, y, *limits), *y[count:]]
         if slot.start is not None:
             y = [jnp.where(here.begins, new, old) for new, old in zip(slot.start, y, strict=True)]
-        return _Carried(y, control, now.unresolved), (y, now.unresolved)
+        y, record = at_row(y, here, slot.scaled)
+        return _Carried(y, control, now.unresolved), (y[:count], now.unresolved, record)
 
     states = list(jnp.moveaxis(starts, 1, 0))
-    unresolved = jnp.zeros(1, bool) if cuts else None
+    begun = states + [jnp.zeros_like(starts[:, 0]) for _ in range(riders.count)]
+    tape = lane._replace(window=None, by_formula=None)
+    y, first = at_row(*jax.tree.map(lambda own: own[0], (begun, tape, scaled)))
+    unresolved, records = jnp.zeros(1, bool) if cuts else None, jax.tree.map(lambda own: own[None], first)
     if count and slots > 1:
-        fresh = Control(lane.span.max(), jnp.zeros_like(starts[0]))
-        tape = lane._replace(extras=None, window=None, by_formula=None)
+        fresh = Control(lane.span.max(), jnp.zeros_like(jnp.stack(y)))
         later = _Slot(
             before=jax.tree.map(lambda a: a[:-1], tape),
             here=jax.tree.map(lambda a: a[1:], tape),
             scaled=scaled[1:],
-            start=[own[1:] for own in states] if len(starts) > 1 else None,
+            start=[own[1:] for own in begun] if len(starts) > 1 else None,
             accuracy=None if reverse else accuracy[1:],
         )
-        y, flag = jax.tree.map(lambda own: own[0], (states, unresolved))
-        path = lax.scan(advance, _Carried(y, fresh, flag), later)[1]
-        states, unresolved = jax.tree.map(
-            lambda own, rest: jnp.concatenate([own[:1], rest]), (states, unresolved), path
+        path = lax.scan(advance, _Carried(y, fresh, None if unresolved is None else unresolved[0]), later)[1]
+        states, unresolved, records = jax.tree.map(
+            lambda own, rest: jnp.concatenate([own[:1], rest]), (states, unresolved, records), path
         )
-
-    def observe(states: States, t: Array, inputs: Array, clock: Array, theta: Array) -> tuple[Point, Any]:
-        at = point(states, t, inputs, clock, (clock[0], 0 * t))
-        return at, equations_at(model, setting, correction, theta, at, frozen=frozen).measured
-
-    points, predicted = jax.vmap(observe)(states, lane.t, lane.inputs, lane.clock, scaled)
+    points, seen = jax.vmap(observe)(states, tape, scaled)
+    seen, kept = jax.vmap(riders.reading)(seen, records)
     points = points._replace(states=jnp.stack(states, 1) if count else jnp.zeros((slots, *starts.shape[1:])))
-    return Trajectory(points, jnp.stack(predicted, 1), unresolved)
+    return Trajectory(points, seen.mean, unresolved, seen.spread, kept)

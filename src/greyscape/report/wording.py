@@ -283,8 +283,19 @@ def statistics(results: Results) -> list[list[str]]:
         row("BIC", "bic", 1),
         [cell.removesuffix(".0") for cell in counts],
         *(
-            [f"noise sd of {name}", *(rounding.plain(own["noise"][name]["sd"]) for own in models.values())]
-            for name in models["theory"]["noise"]
+            [
+                f"noise {key.replace('_', ' ')} of {name}",
+                *(rounding.plain(own["noise"][name][key]) for own in models.values()),
+            ]
+            for name, described in models["theory"]["noise"].items()
+            for key in described
+        ),
+        *(
+            [
+                f"process noise of {name}",
+                *(rounding.plain(own["process"][name]["estimate"]) for own in models.values()),
+            ]
+            for name in models["theory"].get("process", ())
         ),
     ]
 

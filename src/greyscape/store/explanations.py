@@ -21,7 +21,7 @@ _EACH = (
     "common",
     "scaled",
 )
-_ALL = ("likely", "at_noise", "initial", "derived", "correlations", "unidentifiable")
+_ALL = ("likely", "at_noise", "amended", "initial", "derived", "correlations", "unidentifiable")
 
 
 def _without_paths(keys: dict[str, Any]) -> dict[str, Any]:

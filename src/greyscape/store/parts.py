@@ -100,6 +100,8 @@ def part_to_tree(fitted: Fitted) -> Tree:
         "parameters": solution.scaled,
         "states": solution.states,
         "noise": solution.noise,
+        "noise_shapes": solution.shapes,
+        "shakes": solution.shakes,
         "correction": solution.correction and _correction_to_tree(solution.correction),
         "ridge": solution.ridge,
         "cancels": objective.model.cancels,
@@ -128,4 +130,6 @@ def part_from_tree(tree: Tree, context: Context, module: Any = None) -> Fitted:
         model, Layout(context, segments, slots), Simulation(**_fields(tree["solver"], _SOLVER)), lanes
     )
     values = (tree["parameters"], tree["noise"], tree["states"], correction, tree["ridge"], tree["loss"])
-    return Fitted(objective, Solution(*values, Status[tree["status"].upper()]))
+    return Fitted(
+        objective, Solution(*values, Status[tree["status"].upper()], tree["noise_shapes"], tree["shakes"])
+    )

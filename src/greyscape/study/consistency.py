@@ -10,6 +10,8 @@ import numpy as np
 from greyscape.study.errors import StudyError, at, guess, listed, quoted
 from greyscape.study.expressions import Expr, evaluate, functions
 from greyscape.study.initial import initial_columns, initial_formulas
+from greyscape.study.noise import noise_keys, sd_formulas, unknown_in_sd
+from greyscape.study.schema import COURSES
 from greyscape.study.study import Study
 from greyscape.study.trees import substitute
 
@@ -43,15 +45,46 @@ def check_names(study: Study, columns: Mapping[str, str], headers: Sequence[str]
             f'Say which column is which: columns = {{ {first} = "..." }}.{guess(first, headers)}{shown}'
         )
     _among(study, "data.hidden", spec.data.hidden, model.formulas, "state or defined name")
-    _among(study, "data.hold", spec.data.hold, inputs, "input")
-    _among(study, "data.linear", spec.data.linear, inputs, "input")
+    for course in COURSES:
+        _among(study, f"data.{course}", getattr(spec.data, course), inputs, "input")
+    _among(study, "process", spec.process, model.states, "state")
     _among(study, "data.jumps", spec.data.jumps, model.states, "state")
     _among(study, "noise", spec.noise, measured, "measured name")
     targets = dict.fromkeys([*model.states, *measured])
     _among(study, "analysis.weights", spec.analysis.weights, targets, "state or measured name")
     if len(spec.analysis.weights) == len(targets) and not any(spec.analysis.weights.values()):
         raise StudyError(f"{study.origin}, analysis.weights: all are 0. Make at least one positive.")
-    _check_use(study, targets)
+    for key in spec.noise:
+        for unknown in (
+            unknown_in_sd(study, key, columns)
+            if headers and noise_keys(study, key).get("sd") not in headers
+            else ()
+        ):
+            raise StudyError(
+                f"{study.origin}, noise.{key}: {quoted(unknown)} is not a parameter, a state or a column."
+                f"{guess(unknown, [*spec.parameters, *model.formulas, *headers])}\nTo fit it, give it "
+                f"a range under [parameters].{shown}"
+            )
+    _check_totals(study, measured)
+    _check_use(study, targets, sd_formulas(study, columns).values())
+
+
+def _check_totals(study: Study, measured: Collection[str]) -> None:
+    model = study.statements
+    for key in model.totals:
+        users = [home for home, formula in model.formulas.items() if key in formula.names()]
+        if users or key not in measured or not model.states:
+            cause = (
+                f"`{users[0]}` uses it"
+                if users
+                else "it has no column"
+                if model.states
+                else "there are no states"
+            )
+            raise StudyError(
+                f"{model.places[key]}: `{key}` is a total since its last measured row, but {cause}.\n"
+                f"For a running sum, write a state: d{key}/dt = ..."
+            )
 
 
 def _among(study: Study, table: str, keys: Iterable[str], allowed: Collection[str], role: str) -> None:
@@ -65,11 +98,12 @@ def _among(study: Study, table: str, keys: Iterable[str], allowed: Collection[st
             )
 
 
-def _check_use(study: Study, targets: Collection[str]) -> None:
+def _check_use(study: Study, targets: Collection[str], spreads: Iterable[Expr]) -> None:
     """Whatever is fitted acts on a state or a measurement."""
     model = study.statements
     used = set(targets).union(
         *(model.needs(model.formulas[key]) for key in targets),
+        *map(model.needs, spreads),
         *(expr.names() for expr in initial_formulas(study).values()),
     )
     fitted = [key for key, parameter in study.spec.parameters.items() if parameter.range]

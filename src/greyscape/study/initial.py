@@ -67,12 +67,15 @@ def initial_formulas(study: Study) -> dict[str, Expr]:
     return formulas
 
 
-def first_row_names(system: System) -> list[str]:
-    """The names whose columns the starts of a linked study read."""
-    known = {"t", *system.equations.parameters, *system.equations.constants}
-    names = (
+def extra_names(system: System) -> list[str]:
+    """The names whose columns the starts and the sd formulas of a linked study read."""
+    eq = system.equations
+    known = {"t", *eq.parameters, *eq.constants}
+    names = [
         key for start in system.initial if start.formula for key in sorted(start.formula.names() - known)
-    )
+    ]
+    known |= {*eq.states, *eq.inputs, *dict(eq.definitions)}
+    names += [key for _, formula in eq.spreads for key in sorted(formula.names() - known)]
     return list(dict.fromkeys(names))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 
 from greyscape.study import nets
@@ -12,12 +13,12 @@ from greyscape.study.consistency import check_forms, check_names
 from greyscape.study.errors import StudyError, at, listed
 from greyscape.study.expressions import Expr
 from greyscape.study.initial import initial_columns, starts, with_hidden
-from greyscape.study.printing import show
+from greyscape.study.noise import check_noise, scatter, sd_formulas
 from greyscape.study.regularizers import parse_regularizer, study_regularizers
 from greyscape.study.schema import ParameterSpec
 from greyscape.study.statements import Statements
 from greyscape.study.study import Study
-from greyscape.study.system import Equations, Grid, Parameter, System
+from greyscape.study.system import Equations, Grid, Parameter, Prior, Process, System
 from greyscape.study.trees import substitute
 
 
@@ -26,6 +27,7 @@ def link(study: Study, columns: Mapping[str, str], headers: Sequence[str] = ()) 
     study = with_hidden(study, columns)
     check_names(study, columns, headers)
     check_forms(study)
+    check_noise(study, columns)
     spec, written = study.spec, study.statements
     parameters = tuple(_parameter(key, p) for key, p in spec.parameters.items() if p.range)
     constants = {key: p.value for key, p in spec.parameters.items() if p.value is not None}
@@ -43,19 +45,24 @@ def link(study: Study, columns: Mapping[str, str], headers: Sequence[str] = ()) 
             f"{study.origin}, equations: with the nets at 0 no theory is left, so `norm` and `corr` have no "
             "meaning.\nPut the network on top of the theory's own output, as in `y = base + net(base, x)`."
         )
+    noise = tuple(scatter(study, key, columns) for key in measured)
+    shaken = tuple(k for k, state in enumerate(model.states) if state in spec.process)
     equations = Equations(
         states=model.states,
         rates=tuple(model.formulas[state] for state in model.states),
         definitions=tuple((key, model.formulas[key]) for key in model.defined),
         measured=measured,
         inputs=inputs,
-        linear=tuple(key in spec.data.linear for key in inputs),
+        linear=tuple(map(spec.data.interpolates, inputs)),
         parameters=fitted,
         constants=tuple(constants),
         nets=found,
         carriers=carriers,
         fixed=fixed,
         grid=grid,
+        spreads=tuple((measured.index(key), own) for key, own in sd_formulas(study, columns).items()),
+        totals=tuple(map(measured.index, written.totals)),
+        process=Process(shaken, tuple(own.family == "log" for own in noise)) if shaken else None,
     )
     derived = tuple(model.derived(spec.parameters))
     broken = broken_sums(model, constants)
@@ -64,13 +71,10 @@ def link(study: Study, columns: Mapping[str, str], headers: Sequence[str] = ()) 
         parameters=parameters,
         constants=tuple(constants.values()),
         initial=starts(study, measured),
-        noise=tuple(_noise(spec.noise.get(key)) for key in measured),
+        noise=noise,
         derived=derived,
         regularizers=(),
-        lines=tuple(
-            f"{f'd{key}/dt' if key in model.states else key} = {show(expr)}"
-            for key, expr in placed.formulas.items()
-        ),
+        lines=tuple(placed.lines()),
         roles=_roles(study, columns, inputs, derived),
         notes=(
             f"The theory conserves {' and '.join(broken)}, and the nets do not. To conserve it, put one net "
@@ -92,11 +96,16 @@ def _parameter(name: str, spec: ParameterSpec) -> Parameter:
     tenfold = low > 0 and high >= 10 * low * (1 - 1e-12) and not spec.periodic
     log = spec.scale == "log" if spec.scale else tenfold
     per = None if spec.per is None else str(spec.per)
-    return Parameter(name, low, high, log, spec.periodic, per, spec.unit, spec.tolerance)
+    return Parameter(name, low, high, log, spec.periodic, per, spec.unit, spec.tolerance, _prior(spec))
 
 
-def _noise(spec: object) -> str:
-    return "level" if spec is None else spec if isinstance(spec, str) else "known"
+def _prior(spec: ParameterSpec) -> Prior | None:
+    match spec.prior:
+        case {"normal": [mean, sd]}:
+            return Prior(mean, sd, log=False)
+        case {"lognormal": [median, factor]}:
+            return Prior(math.log(median), math.log(factor), log=True)
+    return None
 
 
 def _with_plain_lags(model: Statements, study: Study) -> Statements:
@@ -123,7 +132,8 @@ def _roles(
             f"measured {kind}" if key in columns else "derived" if key in derived else f"hidden {kind}"
         )
     for key in inputs:
-        roles[key] = listed(["input", *["held"] * (key in data.hold), *["linear"] * (key in data.linear)])
+        course = data.course(key)
+        roles[key] = listed(["input", "held" if course == "hold" else course] if course else ["input"])
     for key in initial_columns(study):
         roles.setdefault(key, "read from the first row")
     for key, parameter in study.spec.parameters.items():

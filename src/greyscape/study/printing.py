@@ -40,6 +40,16 @@ def show(expr: Expr) -> str:
     return f"{op}({', '.join(words)})"
 
 
+def equation(name: str, formula: str, *, state: bool, total: bool) -> str:
+    return (
+        f"d{name}/dt = {formula}"
+        if state
+        else f"{name} = total({formula})"
+        if total
+        else f"{name} = {formula}"
+    )
+
+
 def _operand(expr: Expr, least: int) -> str:
     negative = expr.op == "number" and math.copysign(1, expr.value) < 0
     binding = _BINDING.get("neg" if negative else expr.op, 9)

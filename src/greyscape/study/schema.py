@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Annotated, Any, Literal, Self
 
@@ -53,20 +54,77 @@ def _initial(value: Any) -> float | str | tuple[float, float]:
     raise ValueError('a start is a number, a range, "measured", or a formula in quotes.')
 
 
-FAMILIES = ("log", "poisson")
+FAMILIES = ("normal", "log", "combined", "student", "laplace", "poisson", "negative_binomial")
 """The kinds of noise that a study names."""
+COUNTS = ("poisson", "negative_binomial")
+_NOISE_KEYS = ("family", "sd", "below", "above")
 
 
-def _noise(value: Any) -> float | str | dict[str, str | int]:
-    if isinstance(value, dict) and list(value) == ["sd"]:
-        if not isinstance(value["sd"], float):
-            return {"sd": _column(value["sd"])}
-        value = value["sd"]
-    if value in FAMILIES:
-        return str(value)
-    if type(value) in (int, float) and 0 < value < 1e300:
-        return float(value)
-    raise ValueError('noise is "log", "poisson", a standard deviation above 0, or { sd = "column" }.')
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e300
+
+
+def _family(value: Any) -> str:
+    if value not in FAMILIES:
+        raise ValueError(
+            f"{quoted(value)} is no kind of noise.{guess(value, FAMILIES)}\nThe kinds are "
+            f"{listed(FAMILIES)}. "
+            'Or give a standard deviation above 0, or { sd = "a column or a formula" }.'
+        )
+    return str(value)
+
+
+def _noise(value: Any) -> float | str | dict[str, Any]:
+    """A whole number as `sd` is a column's."""
+    if not isinstance(value, dict):
+        return float(value) if _is_number(value) and value > 0 else _family(value)
+    for key in value.keys() - set(_NOISE_KEYS):
+        raise ValueError(
+            f"{quoted(key)} is not a key here.{guess(key, _NOISE_KEYS)}\nThe keys are {listed(_NOISE_KEYS)}."
+        )
+    table, family = dict(value), _family(value.get("family", "normal"))
+    if "sd" in table:
+        table["sd"] = _noise(table["sd"]) if isinstance(table["sd"], float) else _column(table["sd"])
+    for key in table.keys() & {"below", "above"}:
+        if not _is_number(table[key]) or (family == "log" and table[key] <= 0):
+            raise ValueError(f"`{key}` is a number, and under log noise one above 0.")
+        table[key] = float(table[key])
+    if table.get("below", -math.inf) >= table.get("above", math.inf):
+        raise ValueError("`below` must be less than `above`, or every value would be censored.")
+    for key in (
+        table.keys() - {"family"}
+        if family in COUNTS
+        else table.keys() & {"sd"}
+        if family == "combined"
+        else ()
+    ):
+        raise ValueError(f'"{family}" noise takes no `{key}`. Remove it, or choose another family.')
+    return table["sd"] if list(table) == ["sd"] and isinstance(table["sd"], float) else table
+
+
+def _process(value: Any) -> float | str:
+    if value == "estimate" or (_is_number(value) and value > 0):
+        return value if isinstance(value, str) else float(value)
+    raise ValueError(
+        'process noise is "estimate", or its size: above 0, in the unit of the state per root of time.'
+    )
+
+
+def _prior(value: Any) -> dict[str, list[float]]:
+    match list(value.items()) if isinstance(value, dict) else None:
+        case [(kind, [centre, width])] if _is_number(centre) and _is_number(width):
+            if (kind == "normal" and width > 0) or (kind == "lognormal" and centre > 0 and width > 1):
+                return {kind: [float(centre), float(width)]}
+    raise ValueError(
+        "a prior is { normal = [mean, sd] } with an sd above 0, or { lognormal = [median, factor] } with a "
+        "median above 0 and a factor above 1."
+    )
+
+
+def _mark(value: Any) -> str | float:
+    if isinstance(value, str) or _is_number(value):
+        return value if isinstance(value, str) else float(value)
+    raise ValueError('a mark for a gap is a number, or text in quotes, as in [-999, "n.d."].')
 
 
 def _storable(value: Any) -> Any:
@@ -113,6 +171,10 @@ class Keys(BaseModel):
         return value
 
 
+COURSES = ("hold", "linear", "smooth")
+"""How an input may run between rows."""
+
+
 class LongSpec(Keys):
     name: Column
     value: Column
@@ -130,6 +192,8 @@ class DataSpec(Keys):
     where: str | None = None
     hold: Names = ()
     linear: Names = ()
+    smooth: Names = ()
+    missing: Annotated[tuple[Annotated[Any, PlainValidator(_mark)], ...], BeforeValidator(_several)] = ()
     jumps: dict[str, Column] = {}
     start: Number | None = None
     long: LongSpec | None = None
@@ -143,11 +207,19 @@ class DataSpec(Keys):
     def _consistent(self) -> Self:
         if self.time is not None and self.step is not None:
             raise ValueError("`time` and `step` both give the time. Keep one.")
-        for name in set(self.hold) & set(self.linear):
-            raise ValueError(f"{quoted(name)} is under both `hold` and `linear`. Keep one.")
+        for one, other in itertools.combinations(COURSES, 2):
+            for name in set(getattr(self, one)) & set(getattr(self, other)):
+                raise ValueError(f"{quoted(name)} is under both `{one}` and `{other}`. Keep one.")
         for name in set(self.hidden) & set(self.columns):
             raise ValueError(f"{quoted(name)} is under both `hidden` and `columns`. Keep one.")
         return self
+
+    def course(self, name: str) -> str | None:
+        """Which of `COURSES` an input takes, if the study says."""
+        return next((key for key in COURSES if name in getattr(self, key)), None)
+
+    def interpolates(self, name: str) -> bool:
+        return name in self.linear or name in self.smooth
 
 
 class ParameterSpec(Keys):
@@ -159,6 +231,7 @@ class ParameterSpec(Keys):
     periodic: Flag = False
     tolerance: Positive | None = None
     guess: Number | None = None
+    prior: Annotated[Any, PlainValidator(_prior)] | None = None
 
     @classmethod
     def longhand(cls, value: Any) -> Any:
@@ -171,12 +244,23 @@ class ParameterSpec(Keys):
         if (self.range is None) == (self.value is None):
             raise ValueError("give either a `range` to fit within, such as [0.1, 2], or a known `value`.")
         if self.range is None:
-            if self.scale or self.per or self.periodic or self.tolerance or self.guess is not None:
+            if (
+                self.scale
+                or self.per
+                or self.periodic
+                or self.tolerance
+                or self.prior
+                or self.guess is not None
+            ):
                 raise ValueError("a known value takes only a `unit`. To fit it, give a `range` instead.")
         elif not math.isfinite(self.range[1] - self.range[0]):
             raise ValueError("the range is also the prior, so it must be finite. Give wide, finite ends.")
         elif self.scale == "log" and (self.range[0] <= 0 or self.periodic):
             raise ValueError('scale = "log" needs a range above 0 that is not periodic. Use "linear".')
+        elif self.prior and (self.periodic or ("lognormal" in self.prior and self.range[0] <= 0)):
+            raise ValueError(
+                "a lognormal prior needs a range above 0, and a periodic parameter takes no prior."
+            )
         elif self.guess is not None and not self.range[0] <= self.guess <= self.range[1]:
             raise ValueError(
                 f"the guess, {self.guess:g}, is outside the range. Widen the range, or change it."
@@ -255,6 +339,7 @@ class Spec(Keys):
     parameters: Annotated[dict[str, ParameterSpec], Field(max_length=limits.PARAMETERS)] = {}
     initial: dict[str, Annotated[Any, PlainValidator(_initial), PlainSerializer(_storable)]] = {}
     noise: dict[str, Annotated[Any, PlainValidator(_noise)]] = {}
+    process: dict[str, Annotated[Any, PlainValidator(_process)]] = {}
     regularizers: Annotated[dict[str, str], Field(max_length=limits.EQUATIONS)] = {}
     analysis: AnalysisSpec = AnalysisSpec.model_construct()
     split: SplitSpec = SplitSpec.model_construct()

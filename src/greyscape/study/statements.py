@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,9 +12,11 @@ from greyscape.study import limits
 from greyscape.study.errors import StudyError, at, quoted
 from greyscape.study.expressions import Expr
 from greyscape.study.formulas import NAME, RESERVED, parse
+from greyscape.study.printing import equation, show
 from greyscape.study.trees import in_order
 
 _EQUATION = re.compile(rf"\s*(?:[d∂]\s*({NAME})\s*/\s*[d∂]t|({NAME}))\s*=(?!=)(.*)", re.DOTALL)
+_TOTAL = re.compile(r"\s*total\s*\((.*)\)\s*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,15 @@ class Statements:
     """Each after those that it uses."""
     places: dict[str, str]
     """Where each stands, for messages."""
+    totals: tuple[str, ...] = ()
+    """The names that are written as `total(formula)`. `formulas` has what is inside."""
+
+    def lines(self, formulas: Mapping[str, Expr] | None = None) -> list[str]:
+        """The equations as text; or these formulas in their places."""
+        return [
+            equation(key, show(formula), state=key in self.states, total=key in self.totals)
+            for key, formula in (formulas or self.formulas).items()
+        ]
 
     @cached_property
     def _needs(self) -> dict[str, set[str]]:
@@ -75,7 +86,7 @@ def respelt(text: str, names: Collection[str]) -> str:
 def read_statements(text: str, parameters: Collection[str], origin: str) -> Statements:
     formulas: dict[str, Expr] = {}
     places: dict[str, str] = {}
-    states = []
+    states, totals = [], []
     for line, statement in _joined(respelt(text, parameters)):
         place = f"{origin}, equations, line {line}"
         with at(place):
@@ -94,13 +105,21 @@ def read_statements(text: str, parameters: Collection[str], origin: str) -> Stat
                 raise StudyError(f"`{name}` is {role}, so it cannot have an equation. Rename or remove one.")
             if len(formulas) == limits.EQUATIONS:
                 raise StudyError(f"a study has at most {limits.EQUATIONS:,} equations. Use a smaller model.")
-            formulas[name], places[name] = parse(found[3]), place
+            total = None if found[1] else _TOTAL.fullmatch(found[3])
+            formula = total[1] if total else found[3]
+            if re.search(r"\btotal\s*\(", formula):
+                raise StudyError(
+                    "`total` must be all of a measured name's formula, as in cases = total(rho*gamma*I).\n"
+                    "Move the rest inside it."
+                )
+            formulas[name], places[name] = parse(formula), place
+        totals += [name] if total else []
         states += [name] if found[1] else []
     if not formulas:
         raise StudyError(f'{origin}: there are no equations.\nAdd some, such as equations = "dx/dt = -k*x".')
     with at(f"{origin}, equations"):
         defined = in_order({name: expr for name, expr in formulas.items() if name not in states})
-    return Statements(formulas, tuple(states), tuple(defined), places)
+    return Statements(formulas, tuple(states), tuple(defined), places, tuple(totals))
 
 
 def _joined(text: str) -> Iterator[tuple[int, str]]:

@@ -4,9 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from greyscape.study.expressions import Expr
+
+
+class Prior(NamedTuple):
+    """A normal belief about a parameter, or about its logarithm."""
+
+    mean: float
+    sd: float
+    log: bool
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """How a measured name scatters around the model."""
+
+    family: str = "normal"
+    declared: bool = False
+    """Whether `Dataset.sd` holds its size."""
+    below: float = float("-inf")
+    above: float = float("inf")
+    """The limits at and beyond which values are censored."""
+
+    @property
+    def limited(self) -> bool:
+        return self.below > float("-inf") or self.above < float("inf")
+
+
+class Process(NamedTuple):
+    """What a filter's program depends on."""
+
+    states: tuple[int, ...]
+    """Those that are shaken."""
+    logs: tuple[bool, ...]
+    """For each measured name, whether its noise is even in its logarithm."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +55,7 @@ class Parameter:
     """A key of `Dataset.groups`, or "window"."""
     unit: str | None = None
     tolerance: float | None = None
+    prior: Prior | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +103,7 @@ class Equations:
     inputs: tuple[str, ...]
     """In the order of `Dataset.inputs`."""
     linear: tuple[bool, ...]
-    """For each input: interpolated linearly between rows, or else held."""
+    """For each input: interpolated between rows, or else held."""
     parameters: tuple[str, ...]
     constants: tuple[str, ...]
     nets: tuple[Net, ...]
@@ -78,6 +112,11 @@ class Equations:
     fixed: tuple[str, ...]
     """The states that are measured, or fixed by measurements through equations with no net or parameter."""
     grid: Grid | None = None
+    spreads: tuple[tuple[int, Expr], ...] = ()
+    """Each formula for an sd, with its place among the measured names."""
+    totals: tuple[int, ...] = ()
+    """The measured names that are integrals of their formulas, each since its last measurement."""
+    process: Process | None = None
 
     def nodes(self) -> Iterator[Expr]:
         """Of all the formulas."""
@@ -99,8 +138,8 @@ class System:
     constants: tuple[float, ...]
     initial: tuple[Initial, ...]
     """One for each state."""
-    noise: tuple[str, ...]
-    """The family of each measured name: "level", "known", which reads `Dataset.sd`, or one that is named."""
+    noise: tuple[Scatter, ...]
+    """One for each measured name."""
     derived: tuple[str, ...]
     """The defined names that depend on parameters and constants alone."""
     regularizers: tuple[tuple[str, str, Expr], ...]

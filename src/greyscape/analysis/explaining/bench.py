@@ -80,6 +80,17 @@ class Bench:
         """Of the theory: the rows on which explanations are compared."""
         return smaller(self.fit.theory.objective, self.context.plan.named_sample)
 
+    @once
+    def guide(self) -> Fitted:
+        """The hybrid, on as many rows."""
+        assert self.fit.hybrid
+        return Fitted(
+            smaller(self.fit.hybrid.objective, self.context.plan.named_sample), self.fit.hybrid.solution
+        )
+
+    def without_nets(self, key: str) -> Expr:
+        return places.filled_nets(places.formulas_of(self.context.system.equations)[key], lambda _: ZERO)
+
     # Variables
 
     @once
@@ -91,13 +102,17 @@ class Bench:
             return None
         return Expr("-", (name("t"), number(times.min()))) if abs(times.min()) > np.ptp(times) else name("t")
 
+    @property
+    def _sensed(self) -> list[str]:
+        return [site.home for site in self.sites if site.place is Place.SENSOR]
+
     @once
     def formulas(self) -> list[Expr]:
         """Of the variables, as the user would write them."""
         eq = self.context.system.equations
         found = [*map(name, eq.states + eq.inputs), *[self._time] * bool(self._time)]
         found += [self._time if arg == name("t") else arg for net in eq.nets for arg in net.sees]
-        found += map(name, eq.measured if self.context.start_count else ())
+        found += map(name, self._sensed)
         pointwise = [own for own in dict.fromkeys(found) if own and _pointwise(places.written_out(eq, own))]
         return [UNITY, name(HIDDEN_NAME) if self.context.start_count else ZERO, *pointwise]
 
@@ -162,7 +177,7 @@ class Bench:
         # RK4 is stable up to 2.8 time constants a step, and a gap between rows may be one and a half steps.
         return Catalogue(self.sites, variables, clocks, time, 0.6 * context.step / 2**self.predictor.level)
 
-    def _varying(self, formulas: Sequence[Expr]) -> list[int]:
+    def varying(self, formulas: Sequence[Expr]) -> list[int]:
         found = [index for index in dict.fromkeys(map(self._number, formulas)) if index is not None]
         return [k for k in found if (own := self.catalogue.variables[k]).high - own.low > 1e-9 * own.size]
 
@@ -192,7 +207,7 @@ class Bench:
 
     def _own_edits(self, site: int, among: Sequence[int]) -> Iterator[Edit]:
         for index, own in enumerate(self.candidates):
-            used = self._varying([name(key) for key in sorted(own.formula.names())])
+            used = self.varying([name(key) for key in sorted(own.formula.names())])
             if set(used) <= set(among):
                 size = self.catalogue.variables[used[0]].size if used else 1.0
                 # A number inside may be a size, a rate or a power.
@@ -232,7 +247,7 @@ class Bench:
         edits: list[Edit] = []
         for index, site in enumerate(self.sites):
             if site.place is Place.NET:
-                edits += self._terms(index, self._varying(eq.nets[index].sees))
+                edits += self._terms(index, self.varying(eq.nets[index].sees))
             elif site.term:
                 used = places.written_out(eq, site.term)
                 variables = set(map(name, used.names() - {*eq.parameters, *eq.constants}))
@@ -242,7 +257,7 @@ class Bench:
                 nets = [net for net in additive_nets(model, site.home) if variables <= set(net.sees)]
                 nets = places.scaling_nets(eq, site.term) or nets * _pointwise(used)
                 if nets and len(homes) == 1:
-                    edits += self.catalogue.factors(index, self._varying(nets[0].sees))
+                    edits += self.catalogue.factors(index, self.varying(nets[0].sees))
         return edits
 
     def anywhere(self) -> list[Edit]:
@@ -251,21 +266,21 @@ class Bench:
             structure.hybrid(self.context.system),
             self.catalogue,
         )
-        every, time = self._varying([*map(name, eq.states + eq.inputs)]), self._varying([name("t")])
+        every, time = self.varying([*map(name, eq.states + eq.inputs)]), self.varying([name("t")])
         additive = {net for key in model.formulas for net in additive_nets(model, key)}
         edits: list[Edit] = []
         for index, site in enumerate(self.sites):
             near = {site.home, *model.reached.get(site.home, ())}
             among = [k for k in every if len(every) <= ALL_VARIABLES or self.formulas[k].value in near]
             if site.place is Place.NET and eq.nets[index] not in additive:
-                edits += self._terms(index, self._varying(eq.nets[index].sees))
+                edits += self._terms(index, self.varying(eq.nets[index].sees))
             elif site.place is Place.EQUATION:
                 edits += self._terms(index, among + time)
                 edits += catalogue.states(index, among) if self.context.start_count else ()
             elif site.place is Place.FACTOR:
                 edits += catalogue.factors(index, among + time)
             elif site.place in (Place.SENSOR, Place.INPUT):
-                for x in self._varying([name(site.home)]):
+                for x in self.varying([name(site.home)]):
                     edits += catalogue.sensors(index, x)
         return edits
 

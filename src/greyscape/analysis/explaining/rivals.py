@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -19,17 +19,15 @@ from greyscape.analysis.explaining.sites import HIDDEN_NAME, Place, written_out
 from greyscape.analysis.explaining.writing import Writing
 from greyscape.analysis.intervals import Intervals, first_order
 from greyscape.analysis.misfit import misfit_of, reach_of
-from greyscape.analysis.missing import smaller
 from greyscape.analysis.quantities import Range, each_entry
 from greyscape.analysis.regularizers import plain
 from greyscape.analysis.theory_only import FLAT, open_sides
 from greyscape.fitting import accuracy, hybrid, thresholds
 from greyscape.fitting.explanations import Explanation, Explanations
 from greyscape.fitting.fit import Fit
-from greyscape.fitting.objective import Fitted
 from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.posterior import Curvature, Posterior
-from greyscape.fitting.unknowns import HEADS, PARAMETERS, STARTS
+from greyscape.fitting.unknowns import HEADS
 from greyscape.model.caching import once
 from greyscape.model.edits import NUMBERS, ONE, SLOTS, Edits
 from greyscape.study.expressions import Expr, evaluate, functions, name
@@ -98,6 +96,39 @@ class Judged:
         return np.minimum(self.scaled - low, high - self.scaled) <= 1e-6
 
 
+class Standing(NamedTuple):
+    """What it takes to compare the best explanations of two searches, whose samples may differ."""
+
+    deviance: float
+    """−2 log likelihood for each measurement, with every constant."""
+    measurements: int
+    penalty: float
+    temperature: float
+    choice: float
+    """What one more edit costs before its numbers."""
+
+    def with_edit(self, unknowns: int) -> Standing:
+        return self._replace(penalty=self.penalty + self.choice + unknowns * np.log(self.measurements))
+
+    def behind(self, other: Standing) -> float:
+        """In points of score, under the noise of the one that leaves less."""
+        count, temperature = min(self.measurements, other.measurements), min(self, other).temperature
+        return (self.deviance - other.deviance) * count / temperature + self.penalty - other.penalty
+
+
+class Found(NamedTuple):
+    explanations: Explanations
+    search: Search
+    best: Judged
+
+    @property
+    def standing(self) -> Standing:
+        search, trial = self.search, self.best.trial
+        count = len(trial.fitted.objective.observations.place)
+        deviance = (trial.deviance + trial.fitted.objective.constant) / count
+        return Standing(deviance, count, search.penalty(trial.edits), search.temperature, search.cost(0))
+
+
 def _obeys(bench: Bench, screen: Screen, edit: Edit, belief: Expr) -> bool:
     """Whether an edit is as the structural beliefs in this formula say."""
     site, eq = bench.sites[edit.site], bench.context.system.equations
@@ -143,7 +174,7 @@ def _extras(search: Search, best: Judged) -> list[tuple[Edit, float, Range]]:
             [*trial.edits, *edits[begin : begin + spare]], trial.fitted.solution
         )
         own = np.arange(SLOTS * NUMBERS) < len(trial.edits) * NUMBERS
-        free = objective.unknowns(solution).free({PARAMETERS: True, STARTS: True, HEADS: own})
+        free = objective.unknowns(solution).only(HEADS, ~own)
         columns.append(objective.linearise(solution, free).dense)
     if not columns:
         return []
@@ -189,13 +220,11 @@ def _settled(search: Search) -> tuple[Judged, list[tuple[Edit, float, Range]]]:
 
 def _searched(bench: Bench, edits: list[Edit], misfits: bool) -> Search:
     fit = bench.fit
-    assert fit.hybrid
     count = len(bench.sample.observations.place)
     search = Search(
         bench, edits, min(2 * temperature(fit.local.posterior), max(count / LEAST_INDEPENDENT, 1))
     )
-    guide = Fitted(smaller(fit.hybrid.objective, fit.context.plan.named_sample), fit.hybrid.solution)
-    search.run(guide if misfits or fit.context.data.grid else None)
+    search.run(bench.guide if misfits or fit.context.data.grid else None)
     # An explanation that fits far better than the hybrid needs finer steps than it did.
     best = search.ranked()[0]
     finer = accuracy.checked(best.fitted, hybrid.SOLVER_SHARE, lambda o, s: o.solve(s, FIT), coarsen=False)[0]
@@ -277,7 +306,7 @@ def _likely(best: Range, rivals: list[Range], extras: list[Range]) -> Float[np.n
     return np.array([np.min(spans, axis=(0, 1)), np.max(spans, axis=(0, 1))])
 
 
-def explain(fit: Fit, *, misfits: bool, restricted: bool, belief: Expr | None) -> Explanations:
+def explain(fit: Fit, *, misfits: bool, restricted: bool, belief: Expr | None) -> Found:
     """`restricted` keeps to the study's nets, and `belief` to a structural one, unless nothing is then
     adequate."""
     assert fit.hybrid
@@ -312,6 +341,8 @@ def explain(fit: Fit, *, misfits: bool, restricted: bool, belief: Expr | None) -
         for own in (rivals[:MOST_LISTED] or judged[:MOST_INADEQUATE])
     ]
     if not rivals:
-        return Explanations(listed)
+        return Found(Explanations(listed), search, best)
     likely = _likely(found, [own.found for own in rivals[1:]], [own for _, _, own in extras])
-    return Explanations(listed, likely, at_noise=not best.left.any(), **_details(best, found))
+    return Found(
+        Explanations(listed, likely, at_noise=not best.left.any(), **_details(best, found)), search, best
+    )

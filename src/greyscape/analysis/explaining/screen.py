@@ -19,6 +19,7 @@ from greyscape.analysis.explaining.bench import Bench
 from greyscape.analysis.explaining.catalogue import FREE, Edit
 from greyscape.fitting.objective import Fitted, Solution
 from greyscape.fitting.unknowns import HEADS, PARAMETERS
+from greyscape.model import simulation
 from greyscape.model.caching import Cache, once
 from greyscape.model.corrections import Probe
 from greyscape.model.edits import NUMBERS, Shape, own_shape, shape_of
@@ -146,12 +147,8 @@ class Screen:
 
     @once
     def _weights(self) -> Float[np.ndarray, " residuals"]:
-        (objective, solution), observations = self.path, self.path.objective.observations
-        return (
-            observations.working(objective.means(solution))[1]
-            * observations.weight
-            / solution.noise[observations.name]
-        )
+        objective, solution = self.path
+        return objective.working(objective.compared(solution)).slope
 
     @once
     def _linear(self) -> Any:
@@ -337,6 +334,9 @@ class PathScreen(Screen):
         # Across a gap that is long for the dynamics, the cubic would swing far outside them.
         most = np.ptp(rows.states, axis=0) / 2
         middle = middle._replace(states=middle.states + bend.clip(-most, most))
+        if tape.bends is not None:
+            bends = np.roll(tape.bends.reshape(len(rows.t), *tape.bends.shape[2:]), 1, axis=0)
+            middle = middle._replace(inputs=middle.inputs + simulation.bend(bends.swapaxes(0, 1), 0.5))
         return [self._station(rows, scaled), begin, self._station(middle, scaled), end]
 
     @once
@@ -351,6 +351,10 @@ class PathScreen(Screen):
         inverse = np.linalg.pinv(one - h / 6 * end - 2 * h / 3 * middle @ (one / 2 - h / 8 * end))
         carry = inverse @ (one + h / 6 * begin + 2 * h / 3 * middle @ (one / 2 + h / 8 * begin))
         adds = [h / 6 * one + h**2 / 12 * middle, 2 * h / 3 * one, h / 6 * one - h**2 / 12 * middle]
+        if self.bench.model.equations.process:  # A filter takes part of a change out at each measurement.
+            kept = np.roll(self.path.objective.simulate(self.path.solution).kept, 1, axis=1)
+            own = kept.shape[-1]
+            carry[:, :, :own] = carry[:, :, :own] @ kept.reshape(-1, own, own)
         return carry * ~self._tape.begins.reshape(-1, 1, 1), [inverse @ own for own in adds]
 
     def _carried(self, directions: list[np.ndarray], sizes: np.ndarray) -> np.ndarray:
@@ -362,8 +366,27 @@ class PathScreen(Screen):
         carry = carry.reshape(*shape, count, count)
         for slot in range(1, shape[1]):
             changes[:, slot] += carry[:, slot] @ changes[:, slot - 1]
-        seen = self.stations[0].local.by_states[:, count:] @ changes.reshape(-1, count, changes.shape[-1])
-        return self._weighted(seen + directions[0][:, count:, None] * sizes[0][:, None])
+        changes = changes.reshape(-1, count, changes.shape[-1])
+
+        def seen(station: int, change: np.ndarray) -> np.ndarray:
+            by_states = self.stations[station].local.by_states[:, count:] @ change
+            return by_states + directions[station][:, count:, None] * sizes[station][:, None]
+
+        found = seen(0, changes)
+        if totals := list(self.bench.model.equations.totals):
+            before = np.roll(changes, 1, axis=0)
+            simpson = (seen(1, before) + 4 * seen(2, (before + changes) / 2) + seen(3, changes)) / 6
+            found[:, totals] = self._totalled(self._tape.span.reshape(-1, 1, 1) * simpson[:, totals])
+        return self._weighted(found)
+
+    def _totalled(self, gaps: Float[np.ndarray, "slots totals k"]) -> np.ndarray:
+        """The sums since each total last began."""
+        begins = np.roll(
+            self._tape.row.closes.reshape(gaps.shape[:2]), 1, axis=0
+        ) | self._tape.begins.reshape(-1, 1)
+        first = np.maximum.accumulate(np.where(begins, np.arange(len(gaps))[:, None], 0))
+        sums = np.cumsum(gaps, axis=0)
+        return sums - np.take_along_axis(sums - gaps, first[..., None], axis=0)
 
     @once
     def _memories(self) -> dict[Any, Sequence[np.ndarray]]:

@@ -72,12 +72,15 @@ class Search:
         rows = self.bench.sample.segments.lengths.sum() * self.bench.context.dynamic
         self._effort = AMPLE_ROWS / max(rows, AMPLE_ROWS)
 
+    def cost(self, unknowns: int) -> float:
+        """Of one edit: BIC's for each number, and that of choosing the edit among so many."""
+        return float(unknowns * np.log(self._count) + self._choice)
+
     def penalty(self, edits: Sequence[Edit]) -> float:
-        """BIC's for each number, and for each edit the cost of choosing it among so many."""
         starts = any(edit.free_start for edit in edits) * (
             np.log(self._count) + 2 * len(self.bench.sample.segments)
         )
-        return float(sum(edit.unknowns * np.log(self._count) + self._choice for edit in edits) + starts)
+        return float(sum(self.cost(edit.unknowns) for edit in edits) + starts)
 
     def score(self, trial: Trial) -> float:
         """With Hurvich and Tsai's correction for small samples, lest a few rows be fitted exactly."""
@@ -243,11 +246,13 @@ def _needless(chosen: tuple[int, ...], scores: dict[tuple[int, ...], float]) -> 
 
 
 def _deviance(fitted: Fitted) -> float:
-    """−2 log likelihood up to a constant. Residuals within the solver's own error count as that large."""
-    objective, context = fitted.objective, fitted.objective.context
+    """The loss, but residuals within the solver's own error count as that large."""
+    (objective, solution), context = fitted, fitted.objective.context
     least = thresholds.ROUNDING * (3 if context.dynamic else 1) * context.scale
-    variances = fitted.sizes() ** 2 + least**2
-    deviance = objective.observations.counts @ np.where(
-        context.fits_level, np.log(variances / context.scale**2), variances
+    deviance = solution.loss + objective.observations.counts @ (
+        np.log1p((least / solution.noise) ** 2) * context.fits_level
     )
+    # A level at its floor no longer follows the residuals, which could then go on lowering the loss.
+    if (floored := solution.noise <= thresholds.NOISE_FLOOR * context.scale).any():
+        deviance += objective.observations.counts @ (floored * (1 - (fitted.sizes() / solution.noise) ** 2))
     return float(deviance) if np.isfinite(deviance) else np.inf

@@ -117,7 +117,7 @@ def sites_of(context: Context) -> list[Site]:
         if term.op != "net" and written_out(eq, term).names() & set(eq.parameters):
             sites.append(Site(Place.FACTOR, key, term))
     if context.start_count:
-        sites += [Site(Place.SENSOR, key) for key in eq.measured]
+        sites += [Site(Place.SENSOR, key) for k, key in enumerate(eq.measured) if k not in eq.totals]
         first = context.data.inputs[context.data.offsets[context.series]]
         used = Counter(node.value for node in model.equations.nodes() if node.op == "name")
         used.subtract(delay.args[0].value for delay in eq.delays)
@@ -187,7 +187,7 @@ def editable_model(context: Context, sites: list[Site], variables: list[Expr]) -
         states=eq.states + (HIDDEN_NAME,) * hidden,
         rates=tuple(formulas[key] for key in eq.states) + (nets[-1],) * hidden,
         definitions=(*((key, formulas[key]) for key, _ in eq.definitions), *seen.items()),
-        measured=tuple(seen) or eq.measured,
+        measured=tuple(SEEN.format(key) if SEEN.format(key) in seen else key for key in eq.measured),
         nets=(
             *eq.nets,
             *(Net((), False, 0, site.home) for site in sites[len(eq.nets) :]),

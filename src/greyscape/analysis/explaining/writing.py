@@ -21,7 +21,7 @@ from greyscape.model.edits import NUMBERS, Shape
 from greyscape.study.expressions import Expr, name, number
 from greyscape.study.formulas import parse
 from greyscape.study.keys import plain
-from greyscape.study.printing import show
+from greyscape.study.printing import equation, show
 
 _NAMES = {
     Shape.STEP: ("at", ""),
@@ -145,9 +145,8 @@ class Writing:
         for key, _, _ in bench.context.system.roles:
             if key in formulas:
                 own = self.true_names.get(key, key)
-                lines.append(
-                    f"{f'd{own}/dt' if key in eq.states else own} = {_text(renamed(formulas[key], true))}"
-                )
+                text, total = _text(renamed(formulas[key], true)), key in [eq.measured[k] for k in eq.totals]
+                lines.append(equation(own, text, state=key in eq.states, total=total))
             if key in seen:
                 lines.append(f"{key} = {_text(renamed(plus(name(key), seen[key]), true))}")
         for slot, edit in enumerate(self.edits):
@@ -265,6 +264,7 @@ class Writing:
             for key, start in initial.items()
             if not (key in true and start == "measured")
         }
+        keys["process"] = {true.get(key, key): size for key, size in spec.process.items()}
         new = list(true.values())
         for edit in (edit for edit in self.edits if edit.hides_a_state):
             new.append(self.hidden)

@@ -1,0 +1,135 @@
+"""Fitting an amended study, seeking its own explanations, and telling them as those of the user's study."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from greyscape.analysis.explaining import amendments
+from greyscape.analysis.explaining.amendments import Amendment
+from greyscape.analysis.explaining.rivals import MOST_LISTED, Found, Standing
+from greyscape.analysis.restating import restated, study_of
+from greyscape.fitting import thresholds
+from greyscape.fitting.explanations import Explanation, Explanations
+from greyscape.fitting.fit import FAILURES, Fit
+from greyscape.fitting.objective import Fitted
+from greyscape.fitting.stages import fit_edited
+from greyscape.study.errors import StudyError
+from greyscape.study.keys import plain
+
+MOST_AMENDMENTS = 3
+"""In one explanation: of the noise, of an input, and one more."""
+
+
+class Answer(NamedTuple):
+    explanations: Explanations
+    standing: Standing
+    fitted: Fitted
+    """Of the best explanation."""
+
+
+@dataclass(frozen=True)
+class Explainer:
+    search: Callable[[Fit], Found]
+    """Among the edits that one program serves."""
+    as_it_stands: Callable[[Fit], Answer]
+    """A study with its nets, as one explanation."""
+
+    def explain(self, fit: Fit, made: tuple[Amendment, ...] = ()) -> Answer:
+        if answer := next(self._tried(fit, amendments.before_the_search(fit), made), None):
+            return answer
+        found = self.search(fit)
+        answer = Answer(found.explanations, found.standing, found.best.trial.fitted)
+        for other in self._tried(fit, amendments.of_the_inputs(found), made):
+            if (answer := _better(answer, other)).fitted is other.fitted:
+                return answer
+        others = () if answer.explanations.best else self._tried(fit, amendments.if_inadequate(found), made)
+        return next((other for other in others if other.explanations.best), answer)
+
+    def _tried(self, fit: Fit, due: Iterable[Amendment], made: tuple[Amendment, ...]) -> Any:
+        """The answers under those amendments that are borne out. None undoes an earlier one."""
+        for amendment in due if len(made) < MOST_AMENDMENTS else ():
+            if any(amendment.keys.keys() == own.keys.keys() and amendment.kind == own.kind for own in made):
+                continue
+            try:
+                if not (amended := _fitted(fit, amendment)):
+                    continue
+                answer = (
+                    self.as_it_stands(amended)
+                    if amendment.kind == "net"
+                    else self.explain(amended, (*made, amendment))
+                )
+            except (*FAILURES, StudyError):  # The study itself has been fitted, so it is the edit that fails.
+                continue
+            if amendment.holds(answer.fitted):
+                yield _told(answer, amendment, fit, amended)
+
+
+def _fitted(fit: Fit, amendment: Amendment) -> Fit | None:
+    context = fit.context
+    values = context.space.values(context.space.inside(context.space.mean @ fit.theory.solution.scaled))
+    guesses = {
+        f"parameters.{own.name}.guess": float(np.clip(value, own.low, own.high))
+        for own, value in zip(context.system.parameters, values, strict=True)
+    }
+    study = study_of(plain(context.spec)).replace(
+        guesses | amendment.keys, fit={"solver": context.spec.fit.solver}
+    )
+    # Process noise is no excuse for a misfit, which the theory alone already shows.
+    admits = amendment.holds if study.spec.process and not context.spec.process else None
+    return fit_edited(restated(context, study), fit.seed, admits)
+
+
+def _told(answer: Answer, amendment: Amendment, fit: Fit, amended: Fit) -> Answer:
+    """With the amendment in each explanation, and for the entries and names of `fit`."""
+    found, system = answer.explanations, fit.context.system
+    entries = [amended.context.space.names.index(key) for key in fit.context.space.names]
+    fitted = max((answer.fitted, amended.forecast), key=lambda own: len(own.objective.observations.place))
+    names = system.equations.parameters
+
+    def told(own: Explanation) -> Explanation:
+        clause = amendment.clause(fitted if amendment.holds(fitted) else answer.fitted, own.common)
+        says = f"{clause}, and {own.says[0].lower()}{own.says[1:]}" if own.kinds else f"{clause}."
+        says = says[0].upper() + says[1:]
+        return replace(
+            own,
+            says=says,
+            condition=f"{own.condition}, and {clause}"
+            if own.kinds
+            else f"nothing is missing but that {clause}",
+            kinds=list(dict.fromkeys([amendment.kind, *own.kinds])),
+            common={key: own.common[key] for key in names},
+            scaled=own.scaled[:, entries],
+            keys=own.keys | {"title": says},
+        )
+
+    found = replace(
+        found,
+        listed=list(map(told, found.listed)),
+        likely=None if found.likely is None else found.likely[:, entries],
+        correlations={a: {b: own[b] for b in names} for a, own in found.correlations.items() if a in names},
+        unidentifiable=[found.unidentifiable[k] for k in entries if found.unidentifiable],
+        amended=True,
+    )
+    return Answer(found, answer.standing.with_edit(amendment.unknowns), answer.fitted)
+
+
+def _better(one: Answer, other: Answer) -> Answer:
+    """An adequate one leads. If both are, and their scores are near, each is the other's rival."""
+    behind = other.standing.behind(one.standing)
+    if (not one.explanations.best, 0) > (not other.explanations.best, behind):
+        one, other, behind = other, one, -behind
+    first, second = one.explanations, other.explanations
+    if first.likely is None or second.likely is None or behind > thresholds.RIVALS:
+        return one
+    later = [replace(own, score=own.score + behind) for own in second.listed]
+    listed = sorted(
+        [*first.listed, *(own for own in later if own.score <= thresholds.RIVALS)], key=lambda own: own.score
+    )
+    likely = np.array(
+        [np.minimum(first.likely, second.likely)[0], np.maximum(first.likely, second.likely)[1]]
+    )
+    return one._replace(explanations=replace(first, listed=listed[:MOST_LISTED], likely=likely))

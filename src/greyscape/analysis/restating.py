@@ -1,0 +1,52 @@
+"""The rows of one study, for another that edits it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from greyscape.data.matching import linkable
+from greyscape.fitting.context import Context
+from greyscape.study.keys import plain, validate
+from greyscape.study.linking import link
+from greyscape.study.schema import COURSES
+from greyscape.study.study import Study
+
+
+def study_of(keys: Mapping[str, Any]) -> Study:
+    """With no data.
+
+    An input that only a net saw may be gone from its equations, and so goes from `[data]`.
+    """
+    study = Study(**plain(validate(keys, "explanation")))
+    data, names = study.spec.data, linkable(study)
+    courses = {course: [key for key in getattr(data, course) if key in names] for course in COURSES}
+    columns = {key: column for key, column in data.columns.items() if key in names}
+    return study.replace({"file": None, "columns": columns, **courses})
+
+
+def _places(names: Sequence[str], among: Sequence[str]) -> list[int]:
+    return [among.index(key) for key in names]
+
+
+def restated(context: Context, study: Study) -> Context:
+    """States keep their order, and a new one comes last."""
+    names = linkable(study)
+    system = link(study, {key: column for key, column in context.system.links if key in names})
+    old, new, data = context.system.equations, system.equations, context.data
+    measured = _places(new.measured, old.measured)
+    optional = {key: own[:, measured] for key in ("joined", "censored") if (own := getattr(data, key)).size}
+    data = replace(
+        data,
+        measured=data.measured[:, measured],
+        sd=data.sd[:, measured],
+        inputs=data.inputs[:, _places(new.inputs, old.inputs)],
+        jumps=np.pad(data.jumps, [(0, 0), (0, len(new.states) - len(old.states))]),
+        **optional,
+    )
+    return replace(
+        context, spec=study.spec, system=system, data=data, plan=replace(context.plan, may_train=False)
+    )
