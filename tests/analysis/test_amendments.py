@@ -80,7 +80,7 @@ def test_a_net_of_one_variable_stands_in_where_no_formula_fits():
     def rates(_, y):
         return [
             y[1],
-            -2 * y[0] - 0.2 * y[1] - 0.9 * np.sin(5 * y[1] + 0.5) * np.exp(-y[1] / 3),
+            -2 * y[0] - 0.2 * y[1] - 0.4 * np.sin(5 * y[1] + 0.5) * np.exp(-y[1] / 3),
         ]
 
     rng, t = np.random.default_rng(3), T[:120]

@@ -12,6 +12,7 @@ from greyscape.study.errors import StudyError
 _EXAMPLES = {
     "damped_pendulum": ("simulated", "A pendulum whose theory leaves out the damping (simulated)"),
     "toy": ("simulated", "A sine with a missing cosine: three beliefs, three answers (simulated)"),
+    "epidemic": ("simulated", "Weekly counts of an outbreak in which people grow careful (simulated)"),
     "lynx_hare": ("recorded", "Lotka-Volterra on 21 years of Hudson's Bay pelts"),
     "pendulum": ("recorded", "Gravity from a pendulum under an unknown controller"),
     "predator_prey": ("recorded", "Algae and rotifers, with rates read off each 11-day window"),
@@ -19,6 +20,8 @@ _EXAMPLES = {
     "theophylline": ("recorded", "Drug absorption in 12 subjects, with hidden compartments"),
     "building": ("recorded", "A building's heat loss, from hourly inputs with dates"),
     "tanks": ("recorded", "Two tanks with a hidden level and an overflow"),
+    "emps": ("recorded", "The mass of a positioning drive, with its dry friction left out"),
+    "silverbox": ("recorded", "An electronic spring that stiffens, from 65,000 rows"),
     "stat5": ("recorded", "A stiff signalling network seen through three ratios"),
     "reaction_diffusion": ("fields", "Two diffusing fields with an unknown reaction (simulated)"),
     "damped_wave": ("fields", "A wave's speed, with the damping left out (simulated)"),

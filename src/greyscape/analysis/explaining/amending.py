@@ -78,9 +78,8 @@ def _fitted(fit: Fit, amendment: Amendment) -> Fit | None:
     study = study_of(plain(context.spec)).replace(
         guesses | amendment.keys, fit={"solver": context.spec.fit.solver}
     )
-    # Process noise is no excuse for a misfit, which the theory alone already shows.
-    admits = amendment.holds if study.spec.process and not context.spec.process else None
-    return fit_edited(restated(context, study), fit.seed, admits)
+    context = restated(context.without(amendment.aside), study)
+    return fit_edited(context, fit.seed, amendment.holds if amendment.early else None)
 
 
 def _told(answer: Answer, amendment: Amendment, fit: Fit, amended: Fit) -> Answer:

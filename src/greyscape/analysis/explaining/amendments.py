@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy import special
 
 from greyscape.analysis.explaining.bench import renamed
@@ -36,7 +36,7 @@ from greyscape.study.noise import FILTERABLE, noise_keys
 from greyscape.study.printing import show
 from greyscape.study.statements import Statements
 
-STAND_INS = {"hold": (0.5, -1 / 24), "linear": (0.0, -1 / 12), "smooth": (0.0, 0.0)}
+STAND_INS = {"hold": (0.5, 1 / 24), "linear": (0.0, 1 / 12), "smooth": (0.0, 0.0)}
 """Each course of an input acts, to second order, as the smooth one that is this many rows late, plus this
 share of its second difference."""
 STAND_IN_SIZES = (0.8, 1.5)
@@ -64,6 +64,10 @@ class Amendment(NamedTuple):
     unknowns: int = 0
     holds: Callable[[Fitted], bool] = lambda _: True
     """Whether such a fit bears it out."""
+    early: bool = False
+    """Whether the theory alone must do so too, before any time goes into the nets."""
+    aside: Int[np.ndarray, " rows"] = np.zeros(0, int)
+    """Rows that the search does without, lest it spend an edit on each."""
 
 
 def _statements(context: Context) -> Statements:
@@ -101,25 +105,33 @@ def _grows(fitted: Fitted, index: int) -> bool:
     return _advantage(fitted, index, "combined") > thresholds.NOISE_EDIT
 
 
-def _dominated(theory: Fitted) -> list[int]:
-    """The names in which one row of a regression decides its own fit, as a wild input does.
-
-    It has no residual.
-    """
-    objective, linear = theory.objective, Curvature(theory).linear
-    if objective.context.dynamic or len(linear.residual) < ROWS_TO_OUTVOTE * linear.unknowns:
-        return []
-    return objective.observations.name[np.sum(basis_of(linear.dense) ** 2, axis=1) > DOMINANT].tolist()
+def _dominant(theory: Fitted) -> np.ndarray:
+    """The residuals of a regression that decide their own fit, as one at a wild input does."""
+    linear = Curvature(theory).linear
+    if theory.objective.context.dynamic or len(linear.residual) < ROWS_TO_OUTVOTE * linear.unknowns:
+        return np.zeros(0, int)
+    return np.flatnonzero(np.sum(basis_of(linear.dense) ** 2, axis=1) > DOMINANT)
 
 
-def _of_the_noise(context: Context, families: dict[int, str]) -> Amendment:
+def _of_the_noise(context: Context, families: dict[int, str], aside: np.ndarray, *, clear: bool) -> Amendment:
+    """Unless the signs are `clear`, the theory alone must bear it out before the nets are fitted."""
     names, study = context.system.equations.measured, study_of(plain(context.spec))
     signs = {"student": _has_outliers, "combined": _grows}
+
+    def whole(fitted: Fitted) -> Fitted:
+        objective, solution = fitted
+        if not aside.size:
+            return fitted
+        own = replace(objective.context, data=replace(objective.context.data, measured=context.data.measured))
+        return Fitted(objective.on(own.segments(own.used), own), solution)
+
+    def borne_out(fitted: Fitted) -> list[int]:
+        return [index for index, family in families.items() if signs[family](whole(fitted), index)]
 
     def clause(fitted: Fitted, index: int) -> str:
         if families[index] == "combined":
             return f"the noise of {names[index]} grows with its size"
-        rows = _wild(fitted, index)
+        rows = _wild(whole(fitted), index)
         count, places = counted(len(rows), "outlier"), named_rows(context, rows, index)
         return f"the measurement of {names[index]} has {count} ({places})"
 
@@ -130,16 +142,21 @@ def _of_the_noise(context: Context, families: dict[int, str]) -> Amendment:
     return Amendment(
         "noise",
         {f"noise.{names[k]}": entry(k) for k in families},
-        lambda fitted, _: ", and ".join(clause(fitted, k) for k in families if signs[families[k]](fitted, k)),
+        lambda fitted, _: ", and ".join(clause(fitted, k) for k in borne_out(fitted)),
         len(families),
-        lambda fitted: any(signs[family](fitted, k) for k, family in families.items()),
+        lambda fitted: bool(borne_out(fitted)),
+        early=not clear,
+        aside=aside,
     )
 
 
 def before_the_search(fit: Fit) -> Iterator[Amendment]:
-    """Noise that would mislead the search, as the hybrid's residuals show it."""
-    context, hybrid, families = fit.context, fit.forecast, {}
-    dominated, misfit = _dominated(fit.theory), misfit_of(hybrid)
+    """Noise that would mislead the search, as the hybrid's residuals show it.
+
+    Among few rows an outlier drags the theory and draws the net, so a faint sign of one is followed up too.
+    """
+    context, hybrid, observations = fit.context, fit.forecast, fit.theory.objective.observations
+    dominant, misfit, clear, faint = _dominant(fit.theory), misfit_of(hybrid), {}, {}
     for index, noise in enumerate(context.system.noise):
         if (
             noise.family != "normal"
@@ -148,15 +165,15 @@ def before_the_search(fit: Fit) -> Iterator[Amendment]:
         ):
             continue
         grows = context.free_level[index] and not misfit.fails[index] and _grows(hybrid, index)
-        wild_rows = index in dominated or _has_outliers(hybrid, index)
-        if grows and (
-            not wild_rows or _advantage(hybrid, index, "combined") > _advantage(hybrid, index, "student")
+        due = ["combined"] * bool(grows) + ["student"] * _has_outliers(hybrid, index)
+        if due:
+            clear[index] = max(due, key=lambda family: _advantage(hybrid, index, family))
+        elif index in observations.name[dominant] or (
+            _wild(fit.theory, index) and _advantage(fit.theory, index, "student") > 0
         ):
-            families[index] = "combined"
-        elif wild_rows:
-            families[index] = "student"
-    if families:
-        yield _of_the_noise(context, families)
+            faint[index] = "student"
+    if clear or faint:
+        yield _of_the_noise(context, clear | faint, observations.row[dominant], clear=bool(clear))
 
 
 # The inputs
@@ -238,8 +255,8 @@ def _input_signs(search: Search, judged: Judged, key: str) -> Iterator[tuple[flo
 
 
 def _of_an_input(search: Search, trials: list[Judged], key: str) -> Iterator[Amendment]:
-    """Edits may have stood in for it. So it is also tried on the best explanation of each smaller size, where it
-    must gain half as much as the further edits do."""
+    """Edits may have stood in for it. So it is also tried on the best explanation of each smaller size,
+    where it must gain half as much as the further edits do."""
     bench, best, due = search.bench, trials[0].trial, []
     for judged in trials:
         behind = search.score(judged.trial) - search.score(best)
@@ -294,7 +311,12 @@ def _shaken(found: Found) -> Iterator[Amendment]:
         states = [site.home for site in found.search.bench.sites if site.place is Place.EQUATION]
         clause = f"there is process noise, which shakes {listed(states)} at random"
         yield Amendment(
-            "noise", {"process": dict.fromkeys(states, "estimate")}, lambda *_: clause, len(states), _white
+            "noise",
+            {"process": dict.fromkeys(states, "estimate")},
+            lambda *_: clause,
+            len(states),
+            _white,
+            early=True,
         )
 
 
@@ -312,7 +334,7 @@ def _smaller_net(found: Found) -> Iterator[Amendment]:
     bench = found.search.bench
     context, eq = bench.context, bench.context.system.equations
     written = not as_by_default(structure.hybrid(context.system)) or not all(net.bare for net in eq.nets)
-    if written or len(eq.states + eq.inputs) < 2 or misfit_of(bench.guide).fails.any():
+    if written or len(eq.states + eq.inputs) < 2:
         return
     screen, left = screen_of(bench, bench.guide), {}
     target = screen.unexplained(screen.target[:, None])[:, 0]
