@@ -19,7 +19,7 @@ from greyscape.analysis.theory_only import FLAT, TheoryOnly, open_sides
 from greyscape.fitting import thresholds
 from greyscape.fitting.explanations import Explanation, Explanations
 from greyscape.fitting.fit import Fit
-from greyscape.fitting.objective import Fitted
+from greyscape.fitting.objective import Fitted, Status
 from greyscape.fitting.posterior import Posterior
 from greyscape.fitting.stages import unrestricted
 from greyscape.model.absorption import additive_nets, as_by_default, exposed, restricted, suspects, visible
@@ -71,6 +71,20 @@ class Diagnosis:
     def explained(self) -> Bool[np.ndarray, " entries"]:
         """Those whose estimate is the best explanation's."""
         return np.zeros(len(self.theory.scaled), bool)
+
+    def failed(self, entry: int) -> tuple[str, ...]:
+        """The checks that failed, but for a hybrid's slow progress where an explanation gives the
+        estimate."""
+        excused = ["optimiser"] * bool(self.explained[entry] and self.unsettled)
+        return tuple(
+            check for check, passed in self.fit.checks.items() if not passed and check not in excused
+        )
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether the hybrid was still improving when its steps ran out, so that `allowed` is not known."""
+        hybrid, theory = self.fit.hybrid, self.fit.theory
+        return bool(hybrid and hybrid.status() is Status.MAX_STEPS and theory.status() is Status.CONVERGED)
 
     @property
     def predict_with(self) -> str:

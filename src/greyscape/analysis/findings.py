@@ -53,6 +53,12 @@ def _economies(fit: Fit) -> list[str]:
             "No hybrid could follow a whole series from one start, "
             f"so it was fitted to segments of about {int(np.median(own.counts()))} rows."
         )
+    if len(theory := fit.theory.objective.segments) > len(segments):
+        notes.append(
+            f"A long series is fitted as segments of about {int(np.median(theory.counts())):,} rows, "
+            "each with a "
+            "start of its own."
+        )
     if rows := plan.chaotic_window:
         notes.append(
             "The theory is chaotic, so no series can be followed from one start. It was fitted and validated "
@@ -82,7 +88,9 @@ def _warnings(diagnosis: Diagnosis) -> list[str]:
     if diagnosis.explanations.listed:
         whole, most = fit.theory.objective, context.plan.named_sample
         if smaller(whole, most).segments.counts().sum() < whole.segments.counts().sum():
-            warnings.append(f"The explanations rest on a sample of about {most:,} numbers, to bound time.")
+            warnings.append(
+                f"The explanations were compared on a sample of about {most:,} numbers, to bound time."
+            )
     if context.encodes and fit.adapt:
         warnings.append(
             "An encoder sees each window's measurements. Errors are of reconstruction, and there are "

@@ -66,7 +66,9 @@ def parameters(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
     def allowed(factor: float, others: np.ndarray) -> Range:
         low = np.fmin.reduce([centre.low - factor * step, found.low, *(others - margin)])
         high = np.fmax.reduce([centre.high + factor * step, found.high, *(others + margin)])
-        return Range(found.estimate, *np.where(centred.undecided, space.ranges, [low, high]))
+        return Range(
+            found.estimate, *np.where(centred.undecided | diagnosis.unsettled, space.ranges, [low, high])
+        )
 
     def distance(ends: Range) -> Float[np.ndarray, " entries"]:
         return np.maximum(point - ends.low, ends.high - point) + 0 * found.low
@@ -75,7 +77,7 @@ def parameters(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
     alone = np.fmax.reduce(
         [factor * step + np.nan_to_num(np.abs(centre.estimate - point)), *np.abs(others - point)]
     )
-    alone = np.where(centred.undecided, np.inf, alone)
+    alone = np.where(centred.undecided | diagnosis.unsettled, np.inf, alone)
     room = np.maximum(tolerance - distance(allowed(0.0, others[:0])), 0)
     breakdown = np.hypot(1, room / np.where(reach > 1e-9, step, np.nan))
     negligible, at_bound = np.abs(found.estimate) <= tolerance, _at_bound(space, diagnosis.found)
@@ -92,7 +94,7 @@ def parameters(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
         parameter = space.system.parameters[space.owner[k]]
         verdict, next_step = judge(
             Evidence(
-                failed=tuple(check for check, passed in fit.checks.items() if not passed),
+                failed=diagnosis.failed(k),
                 unidentifiable=unidentifiable.get(k),
                 at_bound=at_bound[k],
                 detected=diagnosis.detected,

@@ -82,7 +82,9 @@ def cut(segments: Segments, data: Dataset, length: int) -> Segments:
     part = np.maximum(rank, 0) * np.maximum(counts // length, 1)[segment] // np.maximum(counts, 1)[segment]
     leads = rows == segments.first[segment]
     begins = np.flatnonzero(leads | (np.diff(part, prepend=0) > 0))
-    ends = np.append(begins[1:], len(rows)) - 1
+    # Rows after the last used one, such as those held out, would only make one segment longer than the rest.
+    last_used = np.maximum.accumulate(np.where(segments.used[rows], np.arange(len(rows)), 0))
+    ends = np.maximum(last_used[np.append(begins[1:], len(rows)) - 1], begins)
     return Segments(
         rows[begins], rows[ends] + 1, leads[begins] & segments.opens[segment[begins]], segments.used
     )

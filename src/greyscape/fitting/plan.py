@@ -59,7 +59,9 @@ class Plan:
     tested_sample: int = 25_000
     """Numbers in a test for a missing term."""
     named_sample: int = 4000
-    """Numbers that explanations are fitted to."""
+    """Numbers on which explanations are compared."""
+    polished_sample: int = 25_000
+    """Numbers that the best explanation is then fitted to."""
     surveyed_points: int = 40_000
     """On which a network's inputs are standardised, and its units placed."""
     landscape_points: int = 250_000
@@ -67,6 +69,8 @@ class Plan:
     """The same, where each value of a landscape takes a simulation."""
     checked_sample: int = 100_000
     """Numbers on which a prediction's solver is chosen."""
+    longest_series: int = 4096
+    """Rows from which a series is fitted as several segments."""
     chaotic_window: int = 0
     """If the search found the theory chaotic: the rows of the windows that all its fits are kept to."""
 

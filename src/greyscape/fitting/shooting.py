@@ -20,6 +20,8 @@ LONGEST_SAMPLED = 128
 """Rows in a segment of a sample, unless too little happens in so few."""
 TELLING = 0.1
 """The share of segments in which a measured name must change by its own spread."""
+TELLING_STRETCHES = 2
+"""Stretches of that length in each segment of a long series."""
 PROBED_ROWS = 1000
 """From which that share is taken, to within 0.01."""
 LEAST_SAMPLED, LEAST_FRAMES = 4, 4
@@ -60,11 +62,23 @@ def _telling_length(context: Context, most: int) -> int:
     return length
 
 
+def side_by_side(context: Context, segments: Segments) -> Segments:
+    """Long series as segments with starts of their own, which run in parallel and cannot drift far.
+
+    Each is so long that its start takes next to nothing from what the data say of the parameters.
+    """
+    longest = int(segments.counts().max())
+    if not context.cuttable or longest < context.plan.longest_series:
+        return segments
+    length = max(TELLING_STRETCHES * _telling_length(context, longest // 2), context.plan.longest_series // 4)
+    return cut(segments, context.data, length) if 2 * length <= longest else segments
+
+
 def within(context: Context, segments: Segments, residuals: int, rng: np.random.Generator) -> Segments:
-    """The segments themselves if they have at most this many residuals, or else a random sample of them."""
+    """All the rows if they have at most this many residuals, or else a random sample of them."""
     rows = max(residuals // context.width, 2)
     if segments.lengths.sum() <= rows:
-        return segments
+        return side_by_side(context, segments)
     if context.data.grid and context.dynamic:
         # A field's first frames are kept, as they need no start but their own.
         return sample(
@@ -74,4 +88,4 @@ def within(context: Context, segments: Segments, residuals: int, rng: np.random.
         )
     if segments.lengths.max() > rows // LEAST_SAMPLED:
         segments = cut(segments, context.data, _telling_length(context, rows // 2))
-    return sample(segments, rows, rng)
+    return side_by_side(context, sample(segments, rows, rng))

@@ -76,7 +76,7 @@ def _only_noise_left(fitted: Fitted) -> bool:
     objective, solution = fitted
     standard = objective.residuals(solution) / solution.noise[objective.observations.name]
     rough = objective.observations.autocorrelation(standard) < thresholds.ROUGH_AS_NOISE
-    return (objective.context.dynamic and rough) or fitted.error() < thresholds.EXACT
+    return (objective.context.dynamic and rough) or fitted.error() < thresholds.TRAINED
 
 
 def _first_hybrid(base: Baseline, job: Job, *, may_train: bool) -> Fitted:

@@ -15,6 +15,8 @@ LOST, LOST_FACTOR = 0.25, 4.0
 """Joined segments have lost the data if their error is half the spread, and twice that of short segments."""
 ROUGH_AS_NOISE = 0.5
 """Residuals whose autocorrelation is below this hold nothing that a deep network could learn."""
+TRAINED = 3e-4
+"""A mean squared error, in units of the data's spread, below which training on minibatches seldom gets."""
 CLEARLY_BETTER, CLEARLY_Z = 0.8, 2.0
 """A model replaces a simpler one if its squared error is a fifth lower, by two standard errors."""
 ADAPTS_FACTOR, ADAPTS_SLACK = 4.0, 0.01
@@ -56,6 +58,8 @@ NET_LEAVES = 0.01
 NOISE_EDIT, OUTLYING = 20.0, 4.0
 """Points that another kind of noise must gain: the cost of an edit, and the rivals' margin. And the robust
 standard deviations from which a row is then named an outlier."""
+NOISE_EDIT_SHARE = 0.1
+"""The same for each measurement. Less would narrow an interval by under a twentieth."""
 WHITE = 0.2
 """The autocorrelation up to which innovations count as white: it leaves 4% of their variance to foretell."""
 MIMICKED, ABSORBED_WHOLLY = 0.15, 2e-3

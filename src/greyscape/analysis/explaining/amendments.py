@@ -93,16 +93,21 @@ def _advantage(fitted: Fitted, index: int, family: str) -> float:
     return (deviances[0] - deviances[1]) * (1 - rho**2) / (1 + rho**2) - np.log(len(own.sample.mean))
 
 
+def _matters(fitted: Fitted, index: int, family: str) -> bool:
+    least = thresholds.NOISE_EDIT_SHARE * fitted.objective.observations.counts[index]
+    return bool(_advantage(fitted, index, family) > max(thresholds.NOISE_EDIT, least))
+
+
 def _wild(fitted: Fitted, index: int) -> list[int]:
     return wild(fitted, index, thresholds.OUTLYING / special.ndtri(0.75))
 
 
 def _has_outliers(fitted: Fitted, index: int) -> bool:
-    return bool(_wild(fitted, index)) and _advantage(fitted, index, "student") > thresholds.NOISE_EDIT
+    return bool(_wild(fitted, index)) and _matters(fitted, index, "student")
 
 
 def _grows(fitted: Fitted, index: int) -> bool:
-    return _advantage(fitted, index, "combined") > thresholds.NOISE_EDIT
+    return _matters(fitted, index, "combined")
 
 
 def _dominant(theory: Fitted) -> np.ndarray:

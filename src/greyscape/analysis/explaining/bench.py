@@ -66,6 +66,8 @@ def _peaks(x: np.ndarray, residuals: np.ndarray, name: np.ndarray, gap: float) -
 class Bench:
     fit: Fit
     predictor: Simulation
+    numbers: int
+    """In its sample."""
 
     @property
     def context(self) -> Context:
@@ -78,15 +80,13 @@ class Bench:
     @once
     def sample(self) -> Objective:
         """Of the theory: the rows on which explanations are compared."""
-        return smaller(self.fit.theory.objective, self.context.plan.named_sample)
+        return smaller(self.fit.theory.objective, self.numbers)
 
     @once
     def guide(self) -> Fitted:
         """The hybrid, on as many rows."""
         assert self.fit.hybrid
-        return Fitted(
-            smaller(self.fit.hybrid.objective, self.context.plan.named_sample), self.fit.hybrid.solution
-        )
+        return Fitted(smaller(self.fit.hybrid.objective, self.numbers), self.fit.hybrid.solution)
 
     def without_nets(self, key: str) -> Expr:
         return places.filled_nets(places.formulas_of(self.context.system.equations)[key], lambda _: ZERO)

@@ -14,7 +14,7 @@ from greyscape.analysis.allowance import allowance_factor, tolerances
 from greyscape.analysis.explaining.bench import Bench
 from greyscape.analysis.explaining.catalogue import MOST_EDITS, Edit
 from greyscape.analysis.explaining.screen import Screen, screen_of
-from greyscape.analysis.explaining.search import FIT, Search, Trial, temperature
+from greyscape.analysis.explaining.search import FIT, OPENING, Search, Trial, temperature
 from greyscape.analysis.explaining.sites import HIDDEN_NAME, Place, written_out
 from greyscape.analysis.explaining.writing import Writing
 from greyscape.analysis.intervals import Intervals, first_order
@@ -233,6 +233,22 @@ def _searched(bench: Bench, edits: list[Edit], misfits: bool) -> Search:
     return search
 
 
+def _on_more_rows(search: Search, best: Judged) -> Judged:
+    """The best explanation of a sample, fitted to as much of the data as the plan affords."""
+    bench, solution = (
+        replace(search.bench, numbers=search.bench.context.plan.polished_sample),
+        best.trial.fitted.solution,
+    )
+    if bench.context.data.grid or len(bench.sample.observations.place) <= len(
+        search.bench.sample.observations.place
+    ):
+        return best
+    shown = replace(solution, states=bench.context.shown_states(bench.fit.theory.solution.states))
+    trial = replace(search, bench=bench).fit(best.trial.edits, shown, optimiser=OPENING)
+    lost = not trial.fitted.error() <= thresholds.LOST_FACTOR * best.trial.fitted.error()
+    return best if lost else Judged(bench.fit, trial)
+
+
 def _written(search: Search, judged: Judged, found: Range, score: float, *, rival: bool) -> Explanation:
     trial, context, curvature = judged.trial, search.bench.context, judged.posterior.curvature
     writing, space, edits = (
@@ -263,7 +279,7 @@ def _written(search: Search, judged: Judged, found: Range, score: float, *, riva
         kinds=list(dict.fromkeys(edit.kind for edit in trial.edits)),
         equations=writing.equations,
         terms=writing.terms(),
-        adequate=judged.adequate,
+        adequate=rival or judged.adequate,
         rival=rival,
         score=score,
         error=trial.fitted.error(),
@@ -315,25 +331,29 @@ def explain(fit: Fit, *, misfits: bool, restricted: bool, belief: Expr | None) -
     )
     if fit.hybrid.objective.predictor.method == predictor.method:
         predictor = fit.hybrid.objective.predictor
-    bench = Bench(fit, predictor)
+    bench = Bench(fit, predictor, fit.context.plan.named_sample)
     edits = bench.in_the_nets() if restricted else bench.anywhere()
     if belief:
         screen = screen_of(bench, bench.start((), fit.theory.solution))
         edits = [edit for edit in edits if _obeys(bench, screen, edit, belief)]
     search = _searched(bench, edits, misfits)
     best, extras = _settled(search)
+    if not (best.adequate or best.trial.edits) and len(search.ranked()) > 1:
+        # The closest explanation of a misfit is not that nothing is missing.
+        del search.trials[best.trial.key]
+        best, extras = _settled(search)
     near = [t for t in search.ranked() if search.score(t) <= search.score(best.trial) + thresholds.RIVALS]
     # One that only adds edits to a better one says nothing that the further edits do not.
     near = [t for k, t in enumerate(near) if not any(better.key < t.key for better in near[:k])]
     judged = [best, *(Judged(fit, trial) for trial in near[1:])]
     rivals = [own for own in judged if own.adequate and not (own.pinned & ~best.pinned).any()] * best.adequate
-    found = (
-        best.intervals.profiled(best.found, np.ones(len(best.scaled), bool)) if best.adequate else best.found
-    )
+    final = _on_more_rows(search, best) if best.adequate else best
+    profiled = np.full(len(best.scaled), best.adequate and final is best)
+    found = final.intervals.profiled(final.found, profiled)
     listed = [
         _written(
             search,
-            own,
+            final if own is best else own,
             found if own is best else own.found,
             search.score(own.trial) - search.score(best.trial),
             rival=best.adequate,
@@ -342,7 +362,8 @@ def explain(fit: Fit, *, misfits: bool, restricted: bool, belief: Expr | None) -
     ]
     if not rivals:
         return Found(Explanations(listed), search, best)
-    likely = _likely(found, [own.found for own in rivals[1:]], [own for _, _, own in extras])
+    others = [found, *(own.found for own in rivals[1:])]
+    likely = _likely(found if final is best else best.found, others, [own for _, _, own in extras])
     return Found(
-        Explanations(listed, likely, at_noise=not best.left.any(), **_details(best, found)), search, best
+        Explanations(listed, likely, at_noise=not best.left.any(), **_details(final, found)), search, best
     )

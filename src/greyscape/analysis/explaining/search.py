@@ -230,7 +230,9 @@ class Search:
         best = None
         while best is not (best := self.ranked()[0]) and best.edits:
             fewer = itertools.combinations(best.edits, len(best.edits) - 1)
-            self.add([(own, [best.fitted.solution]) for own in fewer if key_of(own) not in self.trials])
+            self.add(
+                [(own, [best.fitted.solution]) for own in fewer if own and key_of(own) not in self.trials]
+            )
         self.temperature = min(temperature(Posterior(Curvature(self.ranked()[0].fitted))), self._hottest)
 
     def refine(self, bench: Bench, count: int) -> None:
