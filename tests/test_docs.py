@@ -47,6 +47,10 @@ def test_the_fragments_of_the_study_and_data_pages_run(python_page, tmp_path, mo
     run("data", **names, u=names["t"], v=names["t"], one=names["frame"], other=names["frame"])
 
 
+def test_the_censored_example_finds_its_rate():
+    assert run("noise")["estimates"]["k"] == pytest.approx(0.4, rel=0.05)
+
+
 def test_every_key_of_the_results_is_described(python_page):
     def keys(value):
         items = (

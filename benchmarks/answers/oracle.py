@@ -121,6 +121,8 @@ def facts(problem):
 def is_true_explanation(problem, kinds, formulas):
     """Whether an explanation, which adds `formulas` to the equations, is the true edit or its twin."""
     edit = problem.edit
+    if problem.noise_kind == "uneven":  # It is true that this noise grows with the signal.
+        kinds = [kind for kind in kinds if kind != "noise"]
     if not edit.kind or not kinds:
         return kinds == [] and (not edit.kind or is_invisible(problem))
     if "sensor" in kinds or "state" in kinds or edit.kind in ("sensor", "state"):

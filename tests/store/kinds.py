@@ -95,6 +95,8 @@ def study(kind, **changes):
             "time": "t",
             "series": "run",
         },
+        "shaken": decay | {"equations": "dx/dt = -k*x", "process": {"x": "estimate"}},
+        "censored": regression | {"noise": {"y": {"family": "student", "below": -1}}},
         "field": {
             "equations": "du/dt = D*laplacian(u) + net(u)",
             "parameters": {"D": (0.1, 0.9)},
@@ -121,8 +123,10 @@ def study(kind, **changes):
 
 
 def new_data(kind):
-    simulate = {"ode": springs, "field": rings, "encoder": cooling, "python": cooling}.get(kind, line)
+    simulate = {"ode": springs, "field": rings, "encoder": cooling, "python": cooling, "shaken": cooling}.get(
+        kind, line
+    )
     return simulate(seed=1)
 
 
-KINDS = ("regression", "ode", "field", "learned", "none", "encoder", "python")
+KINDS = ("regression", "ode", "field", "learned", "none", "encoder", "python", "shaken", "censored")

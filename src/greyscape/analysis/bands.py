@@ -10,7 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+from scipy import special
 
 from greyscape.fitting.context import Context
 from greyscape.fitting.forecast import Forecast, carried
@@ -34,12 +35,41 @@ def unseen_groups(source: Context, target: Context) -> np.ndarray:
     )
 
 
+def by_lead_time(fitted: Fitted, ahead: Forecast) -> Float[np.ndarray, "2 rows measured *grid"]:
+    """For a field, whose cells are too many for derivatives: the fit's errors that long after a start.
+
+    Past its longest run, what they have gained on the noise grows in step with the time.
+    """
+
+    def leads(objective: Objective) -> np.ndarray:
+        rows, segment = objective.segments.rows()
+        found, time = np.zeros(len(objective.context.series)), objective.context.data.time
+        found[rows] = time[rows] - time[objective.segments.first[segment]]
+        return found
+
+    (objective, solution), context, lead = (
+        fitted,
+        ahead.fitted.objective.context,
+        leads(ahead.fitted.objective),
+    )
+    observations, squares, sizes = objective.observations, objective.residuals(solution) ** 2, []
+    for own in observations.names:
+        times, group = np.unique(leads(objective)[observations.row[own.index]], return_inverse=True)
+        variance = np.maximum.accumulate(np.bincount(group, squares[own.index]) / np.bincount(group))
+        beyond = (variance[-1] - variance[0]) * np.maximum((lead / times[-1]) ** 2 - 1, 0) if times[-1] else 0
+        sizes.append(np.sqrt(np.interp(lead, times, variance) + beyond))
+    half = special.ndtri((1 + context.spec.analysis.level) / 2) * np.transpose(sizes) * context.data.sd
+    return np.array([-half, half]).reshape(2, *half.shape, *[1] * len(context.data.grid))
+
+
 @dataclass(frozen=True, eq=False)
 class Band:
     fitted: Fitted
     """On the data of the fit."""
     ahead: Forecast
     """The same model on the data to predict."""
+    given: Bool[np.ndarray, " entries"]
+    """Those that the user has set, and so are certain."""
 
     def ends(self) -> Float[np.ndarray, "2 rows measured"]:
         """At the study's level, as distances from the prediction on the scale on which the noise is even."""
@@ -98,7 +128,7 @@ class Band:
         """A group that the fit has not seen may differ from the common value as much as those that it has."""
         (objective, solution), target = self.fitted, self.ahead.fitted.objective.context
         source, rng = objective.context, np.random.default_rng(1)
-        draws = self._posterior.curvature.of_entries(self._draws).T
+        draws = self._posterior.curvature.of_entries(self._draws).T * ~self.given
         changes = np.array(
             [carried(replace(solution, scaled=draw), source, target).scaled for draw in draws]
         ).T

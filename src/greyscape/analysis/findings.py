@@ -17,6 +17,7 @@ from greyscape.analysis.parameters import derived_values, initial_states, parame
 from greyscape.analysis.regularizers import edge_warnings, plain, regularizer_findings
 from greyscape.analysis.statistics import statistics
 from greyscape.analysis.theory_only import TheoryOnly
+from greyscape.fitting import thresholds
 from greyscape.fitting.explanations import Explanation
 from greyscape.fitting.fit import FAILURES, Fit
 from greyscape.fitting.forecast import HeldOut
@@ -34,6 +35,18 @@ def _network_errors(fit: Fit) -> dict[str, float | None]:
     if fit.context.encodes or not fit.held.any():
         return dict.fromkeys(fit.context.system.equations.measured)
     return held.rmse(held.errors(network_alone(fit)))
+
+
+def _network_wins(errors: dict[str, dict[str, float | None]]) -> list[str]:
+    """In every measured name, by a fifth of the squared error."""
+    others = np.array([list(errors[key].values()) for key in ("theory", "hybrid")], float)
+    own = np.array(list(errors["network"].values()), float)
+    wins = np.all(own**2 < thresholds.CLEARLY_BETTER * np.nan_to_num(others, nan=np.inf) ** 2)
+    return [
+        "The network alone forecasts the held-out rows better than the theory and the hybrid do. The "
+        "theory's "
+        "form may be more hindrance than help. To predict without it, choose `network`."
+    ] * bool(wins)
 
 
 def _economies(fit: Fit) -> list[str]:
@@ -166,6 +179,7 @@ def _of_the_hybrid(theory: TheoryOnly, monitor: Monitor) -> dict[str, Any]:
     monitor.step("judging the parameters")
     results, estimate = _common(diagnosis), diagnosis.estimate
     results["validation_rmse"] = fit.validation | {"network": network_errors}
+    results["warnings"] += _network_wins(results["validation_rmse"])
     for key, text, tree in fit.context.system.regularizers:
         try:
             entry, estimates = regularizer_findings(

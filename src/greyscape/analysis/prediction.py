@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
-from greyscape.analysis.bands import Band
+from greyscape.analysis import novelty
+from greyscape.analysis.bands import Band, by_lead_time
 from greyscape.analysis.choosing import chosen, part
 from greyscape.analysis.refinement import Refined, refined
 from greyscape.fitting.context import Context
@@ -72,35 +73,75 @@ class Predicted:
 
     @once
     def outside(self) -> Bool[np.ndarray, " rows"]:
-        """Whether a state, an input, or `t` if a net sees it, is outside its range in the fit."""
-        low, high = _extent(part(self.fit, self.using) if self.at else self.fitted)
+        """Whether a state, an input, or `t` if a net sees it, is outside its range in the fit; or the
+        combination is new."""
+        low, high = _extent(self._unset)
         variables = np.concatenate([self.states, self.context.data.inputs], axis=1)
         outside = _beyond(np.moveaxis(variables, 1, -1), low, high)
         if any("t" in seen.names() for net in self.context.system.equations.nets for seen in net.sees):
             times, own = (c.data.time + c.data.origin[c.series] for c in (self.context, self.fit.context))
             outside |= _beyond(times, own.min(), own.max())
-        return outside
+        return outside | (self._novelty > 0)
 
     @once
-    def band(self) -> Float[np.ndarray, "2 rows measured"] | None:
-        """Where a new measurement would lie, at the study's level.
+    def _novelty(self) -> Float[np.ndarray, " rows"]:
+        """Not for fields, whose cells are too many."""
+        if self.context.data.grid:
+            return np.zeros(len(self.context.series))
+        (objective, solution), inputs = self._unset, self.context.data.inputs
+        points = objective.trace(solution).points
+        return novelty.distances(np.c_[points.states, points.inputs], np.c_[self.states, inputs])
 
-        None for fields, encoders and the network alone, and with `at`: the fit says nothing of the error at
-        values that it did not choose.
-        """
-        if self.context.data.grid or self.context.encodes or self.at or self.using == "network":
-            return None
-        fitted, run, context = self.fitted, self.run, self.context
+    @property
+    def _unset(self) -> Fitted:
+        """The model as it was fitted."""
+        return part(self.fit, self.using) if self.at else self.fitted
+
+    def _away(self, run: Refined) -> Float[np.ndarray, "rows measured *grid"]:
+        """How far another run's predictions are from these, where the noise is even."""
+        own, other = (
+            self.fit.context.stabilised(_by_row(r, r.trajectory.predicted)) for r in (self.run, run)
+        )
+        return np.abs(own - other)
+
+    def _unforeseen(self) -> Any:
+        """Outside the data, what is missing is unknown. It is taken to change as the theory and the hybrid
+        part there: by that much again for each standard deviation. An error stays in the states."""
+        if not (self.fit.adapt and self._novelty.any()):
+            return 0.0
+        other = chosen(self.fit, "hybrid" if self.using == "theory" else "theory", {})
+        apart = self._away(refined(other, self.context, to_predict(self.context), self._warmup))
+        distance = self._novelty
+        if self.context.dynamic:
+            parts = np.split(distance, self.context.data.offsets[1:-1])
+            distance = np.concatenate([np.maximum.accumulate(own) for own in parts])
+        return np.nan_to_num(distance[:, None] * apart)
+
+    def _reach(self) -> Float[np.ndarray, "2 rows measured *grid"]:
+        """The band's ends, as distances from the prediction on the scale on which the noise is even."""
+        fitted, run, context, more = self._unset, self.run, self.context, self._unforeseen()
+        if context.data.grid:
+            return by_lead_time(fitted, run.forecast)
         if self.using == "hybrid" and self.fit.trained and self.fit.hybrid:
             # Only a second-order fit has a curvature. How far the trained network is from it counts as error.
             fitted = self.fit.hybrid
             run = refined(fitted, context, to_predict(context), self._warmup)
-        centre, own = (
-            self.fit.context.stabilised(_by_row(r, r.trajectory.predicted)) for r in (self.run, run)
-        )
-        half = Band(fitted, run.forecast).ends() + np.multiply.outer([-1, 1], np.abs(own - centre))
-        ends = zip(self.fit.context.likelihoods, np.moveaxis(centre + half, 2, 0), strict=True)
-        band = np.stack([likelihood.unstabilised(end) for likelihood, end in ends], axis=2)
+            more += self._away(run)
+        space = self.fit.context.space
+        given = np.isfinite(space.with_values(np.full(len(space.owner), np.nan), self.at))
+        return Band(fitted, run.forecast, given).ends() + np.reshape([-1, 1], (2, 1, 1)) * more
+
+    @once
+    def band(self) -> Float[np.ndarray, "2 rows measured *grid"] | None:
+        """Where a new measurement would lie, at the study's level.
+
+        None for encoders and the network alone.
+        """
+        if self.context.encodes or self.using == "network":
+            return None
+        ends = self.fit.context.stabilised(_by_row(self.run, self.run.trajectory.predicted)) + self._reach()
+        names = zip(self.fit.context.likelihoods, np.moveaxis(ends, 2, 0), strict=True)
+        band = np.stack([likelihood.unstabilised(own) for likelihood, own in names], axis=2)
         return np.where(np.isfinite(band) & (band[0] <= band[1]), band, np.nan)
 
     @once

@@ -85,8 +85,8 @@ class Prediction:
             self._ours(f"axis{axis}"): np.tile(index.ravel(), len(rows))
             for axis, index in enumerate(np.indices(data.grid))
         }
-        named = {key: column[rows].ravel() for key, column in self._named().items()}
-        return pd.DataFrame(spread(self._places()) | axes | named | spread(self._band() | self._flags()))
+        named = {key: column[rows].ravel() for key, column in (self._named() | self._band()).items()}
+        return pd.DataFrame(spread(self._places()) | axes | named | spread(self._flags()))
 
     @cached_property
     @computing()

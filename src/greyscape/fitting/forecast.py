@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from greyscape.data.segments import Segments, single_rows
+from greyscape.data.segments import Segments, cut, single_rows
 from greyscape.fitting import thresholds
 from greyscape.fitting.context import SPREAD_SAMPLE, Context
 from greyscape.fitting.objective import Fitted, Objective, Solution
@@ -21,6 +21,8 @@ Errors = tuple[Float[np.ndarray, " scored"], np.ndarray]
 """Prediction less measurement, in the data's units, and which measured name each is of."""
 STRETCHES = 10
 """Of the scored rows, over which one model's gain on another must hold."""
+ORIGINS, LEAST_FORECAST = 4, 20
+"""Within the held-out end of a series, if each then has this many rows to warm up on and to forecast."""
 STARTS_ALONE = Marquardt(50, 1e-4, fixed={PARAMETERS: True, HEADS: True, SHAKES: True})
 Warmup = int | Literal["averaged", "brief"]
 """How many measured rows a start is estimated from, or a rule for that.
@@ -195,6 +197,40 @@ class HeldOut:
         ahead = self.forecast(fitted)
         return ahead.errors() if ahead else (np.zeros(0), np.zeros(0, int))
 
+    def _other_uses(self, fitted: Fitted) -> list[Errors]:
+        """Where the ends of series are held out: forecasts from several origins within them, each from its
+        own first rows, and one free run from the series' start."""
+        context, segments = self.context, self.context.segments(self.scored)
+        if not context.cuttable or segments.opens.any() or fitted.solution.states is None:
+            return []
+        starts = context.data.offsets[context.series[segments.first]]
+        whole = replace(segments, first=starts, opens=np.ones(len(starts), bool))
+        objective = _hearing(fitted.objective.on(whole, context), np.zeros_like(self.rows))
+        found = [Forecast(Fitted(objective, fitted.solution), replace(whole, stop=starts)).errors()]
+        found *= bool(np.isfinite(fitted.solution.states[starts]).all())
+        if (length := int(segments.counts().max()) // ORIGINS) >= LEAST_FORECAST:
+            found.append(forecast(fitted, context, cut(segments, context.data, length)).errors())
+        return found
+
+    def prefers(self, one: Fitted, other: Fitted, errors: tuple[Errors, Errors]) -> bool:
+        """Whether `one` is clearly better in some use, and a fifth better over all.
+
+        `errors` are theirs so far.
+        """
+        uses = [
+            errors,
+            *(
+                own
+                for own in zip(self._other_uses(one), self._other_uses(other), strict=False)
+                if len(own[0][0]) == len(own[1][0])
+            ),
+        ]
+        pairs = [[self.relative(own) for own in use] for use in uses if len(use[0][0])]
+        ratios = [_squares(a).mean() / (_squares(b).mean() + 1e-300) for a, b in pairs]
+        return any(clearly_better(*pair) for pair in pairs) and bool(
+            np.mean(np.log(ratios)) < np.log(thresholds.CLEARLY_BETTER)
+        )
+
     def rmse(self, errors: Errors) -> dict[str, float | None]:
         return rmse(self.context, *errors)
 
@@ -205,9 +241,14 @@ class HeldOut:
         return errors[0] / np.nanstd(rows, axis=(0, *range(2, rows.ndim)))[errors[1]]
 
 
+def _squares(errors: np.ndarray) -> np.ndarray:
+    """A forecast that blew up is as bad as can be."""
+    return np.nan_to_num(errors**2, nan=1e100, posinf=1e100)
+
+
 def clearly_better(errors: np.ndarray, others: np.ndarray) -> bool:
     """Whether the first squared errors are a fifth lower, and lower across stretches of the data too."""
-    errors, others = (np.nan_to_num(e**2, nan=1e100, posinf=1e100) for e in (errors, others))
+    errors, others = _squares(errors), _squares(others)
     if len(errors) < 4 or errors.mean() > thresholds.CLEARLY_BETTER * others.mean():
         return False
     gains = np.array(

@@ -20,6 +20,8 @@ LONGEST_SAMPLED = 128
 """Rows in a segment of a sample, unless too little happens in so few."""
 TELLING = 0.1
 """The share of segments in which a measured name must change by its own spread."""
+CLEAR_BEND = 300
+"""Times the bend from row to row, which is the noise's. It then gives a rate to a fraction of a percent."""
 TELLING_STRETCHES = 2
 """Stretches of that length in each segment of a long series."""
 PROBED_ROWS = 1000
@@ -51,12 +53,24 @@ def stages(objective: Objective, first: int = 0) -> list[Objective]:
 
 
 def _telling_length(context: Context, most: int) -> int:
-    """Rows in a sampled segment. Densely sampled series need more of them to show anything happen."""
+    """Rows in a sampled segment. Densely sampled series need more of them to show anything happen: a change as
+    large as the data's spread, or a bend that is far clear of the noise."""
     measured, length = context.data.measured, LONGEST_SAMPLED
+
+    def differences(rows: np.ndarray, lag: int, order: int) -> np.ndarray:
+        return np.abs(
+            np.diff([context.stabilised(measured[rows + k * lag]) for k in range(order + 1)], order, 0)[0]
+        )
+
     while 2 * length <= most:
         rows = np.linspace(0, len(measured) - length - 1, PROBED_ROWS).astype(int)
-        change = np.abs(context.stabilised(measured[rows + length]) - context.stabilised(measured[rows]))
-        if np.mean(change > context.scale * context.data.sd[rows], where=np.isfinite(change)) > TELLING:
+        change, roughness = (
+            differences(rows, length, 1),
+            np.ma.masked_invalid(differences(rows, 1, 2)).mean(axis=0).filled(np.inf),
+        )
+        tells = change > context.scale * context.data.sd[rows]
+        tells |= differences(rows, length // 2, 2) > CLEAR_BEND * roughness
+        if np.mean(tells, where=np.isfinite(change)) > TELLING:
             break
         length *= 2
     return length

@@ -199,7 +199,11 @@ class _Stages:
         assert tested
         self.job.monitor.step("scoring the held-out rows")
         errors, plain = held.errors(tested), held.errors(self.blind.theory)
-        better = clearly_better(held.relative(errors), held.relative(plain)) and not context.encodes
+        better = (
+            held.rows.any()
+            and not context.encodes
+            and held.prefers(tested, self.blind.theory, (errors, plain))
+        )
         validation = {"theory": held.rmse(plain), "hybrid": held.rmse(errors)}
         return replace(fit, validation=validation, predict_with="hybrid" if better else "theory")
 

@@ -22,7 +22,7 @@ from greyscape.analysis.misfit import misfit_of, reach_of
 from greyscape.analysis.quantities import Range, each_entry
 from greyscape.analysis.regularizers import plain
 from greyscape.analysis.theory_only import FLAT, open_sides
-from greyscape.fitting import accuracy, hybrid, thresholds
+from greyscape.fitting import accuracy, hybrid, shooting, thresholds
 from greyscape.fitting.explanations import Explanation, Explanations
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.optimise import Marquardt
@@ -245,7 +245,7 @@ def _on_more_rows(search: Search, best: Judged) -> Judged:
         return best
     shown = replace(solution, states=bench.context.shown_states(bench.fit.theory.solution.states))
     trial = replace(search, bench=bench).fit(best.trial.edits, shown, optimiser=OPENING)
-    lost = not trial.fitted.error() <= thresholds.LOST_FACTOR * best.trial.fitted.error()
+    lost = not np.isfinite(trial.deviance) or shooting.lost(trial.fitted, best.trial.fitted)
     return best if lost else Judged(bench.fit, trial)
 
 
