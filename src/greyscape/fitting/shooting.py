@@ -53,7 +53,7 @@ def stages(objective: Objective, first: int = 0) -> list[Objective]:
 
 
 def _telling_length(context: Context, most: int) -> int:
-    """Rows in a sampled segment. Densely sampled series need more of them to show anything happen: a change as
+    """Rows in a sampled segment. Dense series need more of them to show anything happen: a change as
     large as the data's spread, or a bend that is far clear of the noise."""
     measured, length = context.data.measured, LONGEST_SAMPLED
 
