@@ -59,7 +59,9 @@ def _economies(fit: Fit) -> list[str]:
         (fit.hybrid, "The hybrid's second-order fit, which gives the intervals, rests"),
     ):
         if fitted and (count := fitted.objective.segments.counts().sum()) < total:
-            notes.append(f"{subject} on a random {count / total:.2%} of the data, to bound time and memory.")
+            notes.append(
+                f"{subject} on a sample of {count / total:.2%} of the data, to bound time and memory."
+            )
     own = (fit.hybrid or fit.theory).objective.segments
     if own.counts().sum() >= total and len(own) > len(fit.theory.objective.segments):
         notes.append(

@@ -20,13 +20,15 @@ class Segments:
     """Whether it begins a series or one of the study's windows, rather than continuing one."""
     used: Bool[np.ndarray, " rows"]
     """The rows whose measurements count."""
+    stride: int = 1
+    """Of its rows, a segment has only the first of every so many."""
 
     def __len__(self) -> int:
         return len(self.first)
 
     @property
     def lengths(self) -> Int[np.ndarray, " segments"]:
-        return self.stop - self.first
+        return -((self.first - self.stop) // self.stride)
 
     def select(self, index: np.ndarray) -> Segments:
         return replace(self, first=self.first[index], stop=self.stop[index], opens=self.opens[index])
@@ -34,12 +36,16 @@ class Segments:
     def rows(self) -> tuple[Int[np.ndarray, " slots"], Int[np.ndarray, " slots"]]:
         """The rows of all segments in turn, and the segment of each."""
         segment = np.repeat(np.arange(len(self)), self.lengths)
-        return np.arange(len(segment)) + (self.stop - np.cumsum(self.lengths))[segment], segment
+        return self.first[segment] + self.stride * self.ranks(segment), segment
+
+    def ranks(self, segment: Int[np.ndarray, " slots"]) -> Int[np.ndarray, " slots"]:
+        """The place of each of `rows()` in its segment."""
+        return np.arange(len(segment)) - (np.cumsum(self.lengths) - self.lengths)[segment]
 
     def counts(self) -> Int[np.ndarray, " segments"]:
         """How many used rows each segment has."""
-        total = np.concatenate([[0], np.cumsum(self.used)])
-        return total[self.stop] - total[self.first]
+        rows, segment = self.rows()
+        return np.bincount(segment[self.used[rows]], minlength=len(self))
 
 
 def measured_rows(data: Dataset) -> Bool[np.ndarray, " rows"]:
@@ -74,7 +80,7 @@ def windows(data: Dataset, used: np.ndarray, can_start: np.ndarray, length: int,
     return Segments(firsts[keep], stop, np.ones(len(stop), bool), used)
 
 
-def cut(segments: Segments, data: Dataset, length: int) -> Segments:
+def cut(segments: Segments, length: int) -> Segments:
     """Cut each segment into nearly equal ones of at least `length` used rows, for multiple shooting."""
     rows, segment = segments.rows()
     counts = segments.counts()
@@ -85,9 +91,8 @@ def cut(segments: Segments, data: Dataset, length: int) -> Segments:
     # Rows after the last used one, such as those held out, would only make one segment longer than the rest.
     last_used = np.maximum.accumulate(np.where(segments.used[rows], np.arange(len(rows)), 0))
     ends = np.maximum(last_used[np.append(begins[1:], len(rows)) - 1], begins)
-    return Segments(
-        rows[begins], rows[ends] + 1, leads[begins] & segments.opens[segment[begins]], segments.used
-    )
+    opens = leads[begins] & segments.opens[segment[begins]]
+    return replace(segments, first=rows[begins], stop=rows[ends] + 1, opens=opens)
 
 
 def sample(segments: Segments, rows: int, rng: np.random.Generator, least: int = 1) -> Segments:

@@ -12,7 +12,7 @@ from greyscape.data import frames
 from greyscape.data import segments as cutting
 from greyscape.data.dataset import Dataset
 from greyscape.data.segments import Segments
-from greyscape.fitting import smoothing
+from greyscape.fitting import density, smoothing
 from greyscape.fitting.plan import Plan
 from greyscape.fitting.space import Space
 from greyscape.fitting.unknowns import Block
@@ -271,6 +271,22 @@ class Context:
         )
 
     @once
+    def telling(self) -> int:
+        """Rows in which something happens."""
+        return density.telling_length(self.data, self.scale, self.stabilised)
+
+    @once
+    def longest_stride(self) -> int:
+        """By which dense rows may be thinned.
+
+        None may be skipped if it could hold a dose or a change of input.
+        """
+        data = self.data
+        steady = np.array_equal(data.inputs, data.inputs[data.offsets[self.series]]) and not data.jumps.any()
+        may = self.cuttable and steady and not self.system.equations.totals
+        return self.telling // density.LEAST_TELLING if may else 1
+
+    @once
     def state_columns(self) -> dict[int, int]:
         """Each measured state's place among the measured names."""
         eq = self.system.equations
@@ -286,10 +302,10 @@ class Context:
                 after = np.minimum(np.searchsorted(rows, np.arange(len(series))), len(rows) - 1)
                 nearest = np.where(series[rows[after]] == series, rows[after], rows[np.maximum(after - 1, 0)])
                 guess[:, state] = np.where(series[nearest] == series, data.measured[nearest, column], np.nan)
-        rows = np.arange(len(series))
+        rows, lag = np.arange(len(series)), self.telling // density.LEAST_TELLING
         before, after = (
-            np.maximum(rows - 1, data.offsets[series]),
-            np.minimum(rows + 1, data.offsets[series + 1] - 1),
+            np.maximum(rows - lag, data.offsets[series]),
+            np.minimum(rows + lag, data.offsets[series + 1] - 1),
         )
         gap = data.time[after] - data.time[before]
         for velocity, key in enumerate(eq.states):

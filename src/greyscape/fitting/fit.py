@@ -118,10 +118,10 @@ class Fit:
         """A minimum moves with the points that it is averaged over, so these are more than a fit's sample."""
         context, (objective, solution) = self.context, adaptation.fitted
         segments, fitted = context.segments(context.used), objective.segments.counts()
-        if fitted.sum() >= segments.counts().sum():
+        if fitted.sum() * objective.segments.stride >= segments.counts().sum():
             return adaptation
         if context.cuttable:
-            segments = cut(segments, context.data, int(fitted.max()))
+            segments = cut(segments, int(fitted.max()))
         cheap = adaptation.shifted.all() and adaptation.model.cancels is None
         points = context.plan.landscape_points if cheap else context.plan.refitted_points
         segments = shooting.within(context, segments, points * len(context.scale), np.random.default_rng(0))

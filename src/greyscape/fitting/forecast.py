@@ -209,7 +209,7 @@ class HeldOut:
         found = [Forecast(Fitted(objective, fitted.solution), replace(whole, stop=starts)).errors()]
         found *= bool(np.isfinite(fitted.solution.states[starts]).all())
         if (length := int(segments.counts().max()) // ORIGINS) >= LEAST_FORECAST:
-            found.append(forecast(fitted, context, cut(segments, context.data, length)).errors())
+            found.append(forecast(fitted, context, cut(segments, length)).errors())
         return found
 
     def prefers(self, one: Fitted, other: Fitted, errors: tuple[Errors, Errors]) -> bool:

@@ -33,7 +33,7 @@ class Layout:
                 begins[index] = at
                 at += length
         rows, segment = self.segments.rows()
-        places = begins[segment] + rows - self.segments.first[segment]
+        places = begins[segment] + self.segments.ranks(segment)
         owner = np.full((places[-1] // self.slots + 1) * self.slots, -1)
         owner[places] = segment
         # A slot with no segment repeats the row before it, so it costs no steps and computes nothing absurd.
@@ -107,6 +107,9 @@ class Layout:
     ) -> Float[np.ndarray, "rows *rest"]:
         """NaN in the rows that no segment has. Where windows overlap, a row keeps the start of its own."""
         result = np.full((len(self.segments.used), *array.shape[2:]), np.nan)
+        for later in range(1, self.segments.stride):  # A row that was skipped takes the one before it.
+            slots = (self.segment >= 0) & (self.rows + later < self.segments.stop[self.segment])
+            result[self.rows[slots] + later] = array[slots]
         for slots in (self.segment >= 0, self.begins):
             result[self.rows[slots]] = array[slots]
         return result

@@ -83,7 +83,7 @@ def train(blind: Trainer, trainer: Trainer, held: HeldOut, pilot: Fitted | None,
     def on(own: Trainer, solution: Solution) -> Fitted:
         objective = own.base.objective(model, LANDSCAPE_SAMPLES * context.plan.pilot_sample)
         if context.cuttable:
-            objective = objective.on(cut(objective.segments, context.data, HORIZON))
+            objective = objective.on(cut(objective.segments, HORIZON))
         return Fitted(replace(objective, predictor=predictor), solution)
 
     for name, effort in EFFORTS.items():

@@ -206,7 +206,9 @@ class Objective:
         for begin in range(0, total, self._lanes):
             index = np.minimum(np.arange(begin, begin + self._lanes), total - 1)
             tape = self.layout.tape(index)
-            lanes = on_device(Lanes(self.context.setting, self.predictor.accuracy(tape.span), tape))
+            lanes = on_device(
+                Lanes(self.context.setting, self.predictor.accuracy(tape.span / self.segments.stride), tape)
+            )
             chunks.append((index, lanes, self.context.space.entries(self.layout.rows[index])))
         return chunks
 

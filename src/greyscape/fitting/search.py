@@ -253,9 +253,10 @@ def _on_more_rows(
     sample: Objective, whole: Objective, optima: list[Solution], earlier: Theory | None
 ) -> list[Solution]:
     """The best optima of a sample, fitted to the whole. One that `earlier` has reached starts from there."""
-    cut = sample.segments.lengths.max() < whole.segments.lengths.max()
+    own, all_rows = ((o.segments.stop - o.segments.first).max() for o in (sample, whole))
+    cut = own < all_rows
     stages = shooting.stages(
-        whole, shooting.LONGEST_SAMPLED // shooting.LEAST_SAMPLED if cut else whole.layout.slots
+        whole, whole.context.telling // shooting.LEAST_SAMPLED if cut else whole.layout.slots
     )
     found = []
     for optimum in (s for s in optima[:CARRIED] if s.loss < optima[0].loss + CONTENDS):

@@ -71,7 +71,7 @@ class Trainer:
         if not context.start_count or not context.all_fixed or all(context.read_off):
             return solution
         if len(context.state_columns) < context.start_count:
-            short = objective.on(cut(self.base.segments, context.data, HORIZON // 2))
+            short = objective.on(cut(self.base.segments, HORIZON // 2))
             starts_alone = replace(search.ROUGH, iterations=5, fixed={PARAMETERS: True})
             solution = short.solve(replace(solution, states=context.guess), starts_alone)
         assert solution.states is not None
@@ -144,7 +144,7 @@ class Trainer:
         context, options, plan = self.context, self.context.spec.fit, self.context.plan
         restartable = all(context.read_off) if context.data.grid else context.all_fixed
         if context.cuttable:
-            segments = cut(segments, context.data, HORIZON)
+            segments = cut(segments, HORIZON)
         elif context.data.grid:
             length = plan.field_segment(context.cells)
             segments = (

@@ -35,7 +35,7 @@ _BODIES: dict[str, tuple[type[Body], tuple[str, ...]]] = {
 _ENCODER = ("center", "spread", "layers", "direct", "activation")
 _SHORTCUT, _SEGMENTS, _SOLVER = (
     ("reference", "gains"),
-    ("first", "stop", "opens", "used"),
+    ("first", "stop", "opens", "used", "stride"),
     ("method", "level", "step"),
 )
 

@@ -22,6 +22,7 @@ from greyscape.analysis.explaining.catalogue import (
 )
 from greyscape.analysis.explaining.sites import HIDDEN_NAME, UNITY, ZERO, Place, Site
 from greyscape.analysis.missing import smaller
+from greyscape.data.segments import cut
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.objective import Fitted, Objective, Solution
@@ -68,6 +69,8 @@ class Bench:
     predictor: Simulation
     numbers: int
     """In its sample."""
+    longest: int = 0
+    """If given, the rows to which its segments are cut."""
 
     @property
     def context(self) -> Context:
@@ -80,7 +83,8 @@ class Bench:
     @once
     def sample(self) -> Objective:
         """Of the theory: the rows on which explanations are compared."""
-        return smaller(self.fit.theory.objective, self.numbers)
+        sample = smaller(self.fit.theory.objective, self.numbers)
+        return sample.on(cut(sample.segments, self.longest)) if self.longest else sample
 
     @once
     def guide(self) -> Fitted:
@@ -165,7 +169,10 @@ class Bench:
             / self.fit.theory.solution.noise[observations.name]
         )
         for index, column in list(along.items())[: 1 + ALL_VARIABLES]:
-            if index is not None and len(gaps := np.diff(np.unique(column))) > 2 * OVERSAMPLING:
+            if (
+                index is not None
+                and len(gaps := np.diff(np.unique(column[:: self.sample.segments.stride]))) > 2 * OVERSAMPLING
+            ):
                 gap = float(np.mean(gaps))
                 clocks.append(
                     Clock(
@@ -175,7 +182,13 @@ class Bench:
                     )
                 )
         # RK4 is stable up to 2.8 time constants a step, and a gap between rows may be one and a half steps.
-        return Catalogue(self.sites, variables, clocks, time, 0.6 * context.step / 2**self.predictor.level)
+        return Catalogue(
+            self.sites,
+            variables,
+            clocks,
+            time,
+            0.6 * context.step * self.sample.segments.stride / 2**self.predictor.level,
+        )
 
     def varying(self, formulas: Sequence[Expr]) -> list[int]:
         found = [index for index in dict.fromkeys(map(self._number, formulas)) if index is not None]

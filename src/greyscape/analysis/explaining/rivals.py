@@ -234,16 +234,20 @@ def _searched(bench: Bench, edits: list[Edit], misfits: bool) -> Search:
 
 
 def _on_more_rows(search: Search, best: Judged) -> Judged:
-    """The best explanation of a sample, fitted to as much of the data as the plan affords."""
-    bench, solution = (
-        replace(search.bench, numbers=search.bench.context.plan.polished_sample),
-        best.trial.fitted.solution,
-    )
-    if bench.context.data.grid or len(bench.sample.observations.place) <= len(
-        search.bench.sample.observations.place
-    ):
+    """The best explanation of a sample, fitted to as much of the data as the plan affords.
+
+    Its segments stay as short as the sample's. Longer ones would weigh a slow drift more than all else.
+    """
+    context, few = search.bench.context, search.bench.sample
+    bench = replace(search.bench, numbers=context.plan.polished_sample)
+    if context.data.grid or len(bench.sample.observations.place) <= len(few.observations.place):
         return best
-    shown = replace(solution, states=bench.context.shown_states(bench.fit.theory.solution.states))
+    if context.cuttable and len(few.segments) > len(np.unique(context.series[few.segments.first])):
+        bench = replace(
+            bench,
+            longest=int(few.segments.counts().max()) * few.segments.stride // bench.sample.segments.stride,
+        )
+    shown = replace(best.trial.fitted.solution, states=context.shown_states(bench.fit.theory.solution.states))
     trial = replace(search, bench=bench).fit(best.trial.edits, shown, optimiser=OPENING)
     lost = not np.isfinite(trial.deviance) or shooting.lost(trial.fitted, best.trial.fitted)
     return best if lost else Judged(bench.fit, trial)
