@@ -39,7 +39,9 @@ def test_an_exact_hybrid_makes_up_for_a_parameter_and_says_so():
     prediction = fit.predict({"x": x}, "hybrid", at={"a": 0.5})
     assert prediction.table.y.to_numpy() == pytest.approx(2 * x + 0.5 * x**2, abs=0.05)
     assert "makes up for" in prediction.notes[-1]
-    assert "y_low" not in prediction.table
+    assert (prediction.table.y_high - prediction.table.y_low).to_numpy() == pytest.approx(
+        2 * 1.645 * 0.05, rel=0.4
+    )
 
 
 def swings(w2, spring="soft", measured=21, drag=0.0):

@@ -65,7 +65,6 @@ def test_gaps_are_counted():
     ("name", "message", "remedy"),
     [
         ("dates_ambiguous.csv", "either way round.*\n.*`date_format`", {"date_format": "%d/%m/%Y"}),
-        ("below_limit.csv", "line 15: `<60`", None),
         (
             "two_runs.csv",
             'line 16: .* starts over .*\n.*series = "run"',
@@ -135,7 +134,7 @@ def test_daylight_saving_loses_no_hour(saved):
         ("day,count\n", "no rows"),
         ("day,count\n0,inf\n", "line 2: `count` is infinite"),
         ("day,count\n0,1\n\n1,1_0\n", "line 4: `1_0`"),
-        ("day,count\n0,<5\n1,3\n", "line 2: `<5`"),
+        ("day,count\n0,~5\n1,3\n", "line 2: `~5`"),
         ("day,count\n0,4\n1,#DIV/0!\n", "line 3: `#DIV/0!`"),
         ("day,count\n0,4\n,3\n", "line 3: the time is missing"),
         ("day,count\n0,4\n1,3,5\n2,1\n3,1\n", "line 3: `5` stands beyond"),

@@ -225,7 +225,7 @@ def test_many_series():
         (DECAY, {"x": 3}, {}, "`x` is constant"),
         (DECAY, {"x": [1, 2, *[nan] * 4]}, {}, "fewer measurements than unknowns: 2"),
         (DECAY, {"t": 1}, {}, "no series has a measurement after its start"),
-        (DECAY, {"x": [3, 2, 1, 0, 1, 1]}, {"noise": {"x": "log"}}, "row 4: `x` is not above 0"),
+        (DECAY, {"x": [3, 2, 1, -1, 1, 1]}, {"noise": {"x": "log"}}, "row 4: `x` is not above 0"),
         (DECAY, {"s": [1, 1, nan, 1, 1, 1]}, {"noise": {"x": {"sd": "s"}}}, "row 3: the sd"),
         (DECAY, {}, {"where": "x > 100"}, "keeps no measurement"),
         (DECAY, {"g": "A"}, {"where": "g == A"}, "Text needs quotes"),

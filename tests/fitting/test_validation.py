@@ -35,7 +35,9 @@ def test_changing_the_held_out_values_leaves_their_forecast_as_it_was(kind, monk
     errors, forecasts = forecast.HeldOut.errors, []
 
     def watched(held, fitted):
-        if held.context.used.all():  # An inner split is of data that already lack the held-out rows.
+        if (
+            held.context.used.all() and held.rows.any()
+        ):  # An inner split is of data that already lack the held-out rows.
             objective, solution = held.forecast(fitted).fitted
             forecasts.append(objective.means(solution))
         return errors(held, fitted)

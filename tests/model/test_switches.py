@@ -42,10 +42,9 @@ class Simulated:
 
     def slopes(self):
         _, lanes, entries = self.objective._chunks[0]
-        guess = Guess(
-            self.solution.scaled[entries], np.zeros((*entries.shape[:2], len(self.model.initial))), None
-        )
-        return self.objective.predictor.differentiate(self.model, lanes, guess)[1][0, :, 0, 0]
+        starts = np.zeros((*entries.shape[:2], len(self.model.initial)))
+        guess = Guess(self.solution.scaled[entries], starts, None, np.zeros(0))
+        return self.objective.predictor.differentiate(self.model, lanes, guess)[1].mean[0, :, 0, 0]
 
 
 # A forcing that lies between the steps, and its integral over the first 4 units of time, at p = 0.3.

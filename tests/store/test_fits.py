@@ -92,8 +92,8 @@ def rewritten(tree, path):
 
 @pytest.mark.quick
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(gs.StudyError, match=r"(?s)format 3.*Upgrade"):
-        gs.load(rewritten({"format": 3}, tmp_path / "fit"))
+    with pytest.raises(gs.StudyError, match=r"(?s)format 99.*Upgrade"):
+        gs.load(rewritten({"format": 99}, tmp_path / "fit"))
 
 
 def test_other_files_are_refused(tmp_path):

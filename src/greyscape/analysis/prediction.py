@@ -129,6 +129,7 @@ class Predicted:
             more += self._away(run)
         space = self.fit.context.space
         given = np.isfinite(space.with_values(np.full(len(space.owner), np.nan), self.at))
+        given &= self.using != "hybrid"  # Its nets make up for a parameter, and their errors for that one's.
         return Band(fitted, run.forecast, given).ends() + np.reshape([-1, 1], (2, 1, 1)) * more
 
     @once

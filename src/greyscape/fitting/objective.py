@@ -37,6 +37,8 @@ CHUNK = 2_000_000
 """About how many derivatives one call of a program computes. It bounds memory, and changes no result."""
 TYPICAL_HEAD, FREE_PADDING = 50, 4096
 """For the shape of a call: about how many weights a net has, and numbers that cost less than a compile."""
+MOST_PADDING = 20_000
+"""Slots that take about as long to simulate, in all the steps of a fit, as a program does to compile."""
 OVERFLOW = 1e100
 """A derivative beyond this has a square that would overflow in a sum."""
 
@@ -120,7 +122,8 @@ class Objective:
         context, slots = context or self.context, self.layout.slots
         longest, total = segments.lengths.max(), segments.lengths.sum()
         fits = longest == slots or (longest < slots and context.packs)
-        if fits and self._lanes * slots <= max(3 * total, FREE_PADDING / context.width):
+        padding = np.clip(2 * total, FREE_PADDING / context.width - total, MOST_PADDING)
+        if fits and self._lanes * slots <= total + padding:
             return Objective(self.model, Layout(context, segments, slots), self.predictor, self._lanes)
         return Objective.of(context, self.model, segments, self.predictor)
 

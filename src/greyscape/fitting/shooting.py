@@ -17,8 +17,6 @@ SHORTEST_IF_FIXED, SHORTEST, MEASUREMENTS_PER_START = 4, 10, 3
 start."""
 GROWTH = 5
 """How many times longer the segments are at each stage."""
-TELLING_STRETCHES = 2
-"""Stretches in which something happens, in each segment of a long series."""
 LEAST_SAMPLED, LEAST_FRAMES = 4, 4
 """Segments in a sample, so that no one stretch stands for all; and frames of a field, so that it moves."""
 
@@ -48,12 +46,13 @@ def stages(objective: Objective, first: int = 0) -> list[Objective]:
 def side_by_side(context: Context, segments: Segments) -> Segments:
     """Long series as segments with starts of their own, which run in parallel and cannot drift far.
 
-    Each is so long that its start takes little from what the data say of the parameters.
+    Each is so long that its start takes little from what the data say of the parameters. Dense rows hold
+    few cycles, so their segments grow with the square of the density.
     """
     longest, plan = int(segments.counts().max()), context.plan
     if not context.cuttable or longest < plan.longest_series:
         return segments
-    length = max(TELLING_STRETCHES * context.telling // segments.stride, plan.longest_series // 4)
+    length = plan.longest_series // 4 * (context.telling // LEAST_TELLING) ** 2 // segments.stride
     return cut(segments, length) if 2 * length <= longest else segments
 
 

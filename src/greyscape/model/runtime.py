@@ -21,17 +21,30 @@ MOST_THREADS = 8
 """More only wait for Python's lock."""
 SMALL = 30_000
 """With fewer numbers than this in its arguments, a program spends more time compiling than running."""
+MOST_PROGRAMS = 150
+"""That stay in memory. JAX keeps every one, each maps up to a few hundred regions, and Linux ends a process
+that has 65,530. Those that are dropped come back from the cache on disk."""
+
+_traced: list[None] = []
 
 
 def compiled(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Like `jax.jit` with these static arguments, but in float64, and returning NumPy arrays."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        quick = jax.jit(function, static_argnums=static, compiler_options=_QUICK)
-        fast = jax.jit(function, static_argnums=static)
+        @functools.wraps(function)
+        def counted(*args: Any) -> Any:
+            _traced.append(None)
+            return function(*args)
+
+        quick = jax.jit(counted, static_argnums=static, compiler_options=_QUICK)
+        fast = jax.jit(counted, static_argnums=static)
 
         @functools.wraps(function)
         def run(*args: Any) -> Any:
+            if len(_traced) > MOST_PROGRAMS:
+                _traced.clear()
+                jax.clear_caches()
             # A field's arguments are only its first frame, however many follow.
             fields = getattr(getattr(args[0], "equations", None), "grid", None)
             small = not fields and sum(getattr(leaf, "size", 0) for leaf in jax.tree.leaves(args)) < SMALL

@@ -50,9 +50,9 @@ class Explainer:
         return next((other for other in others if other.explanations.best), answer)
 
     def _tried(self, fit: Fit, due: Iterable[Amendment], made: tuple[Amendment, ...]) -> Any:
-        """The answers under those amendments that are borne out. None undoes an earlier one."""
+        """The answers under those amendments that are borne out."""
         for amendment in due if len(made) < MOST_AMENDMENTS else ():
-            if any(amendment.keys.keys() == own.keys.keys() and amendment.kind == own.kind for own in made):
+            if any(amendment.keys == own.keys for own in made):
                 continue
             try:
                 if not (amended := _fitted(fit, amendment)):
@@ -90,7 +90,10 @@ def _told(answer: Answer, amendment: Amendment, fit: Fit, amended: Fit) -> Answe
     names = system.equations.parameters
 
     def told(own: Explanation) -> Explanation:
-        clause = amendment.clause(fitted if amendment.holds(fitted) else answer.fitted, own.common)
+        clause = amendment.clause(fitted if amendment.holds(fitted) else answer.fitted, own)
+        own = replace(own, common={key: own.common[key] for key in names}, scaled=own.scaled[:, entries])
+        if not clause:
+            return own
         says = f"{clause}, and {own.says[0].lower()}{own.says[1:]}" if own.kinds else f"{clause}."
         says = says[0].upper() + says[1:]
         return replace(
@@ -100,8 +103,6 @@ def _told(answer: Answer, amendment: Amendment, fit: Fit, amended: Fit) -> Answe
             if own.kinds
             else f"nothing is missing but that {clause}",
             kinds=list(dict.fromkeys([amendment.kind, *own.kinds])),
-            common={key: own.common[key] for key in names},
-            scaled=own.scaled[:, entries],
             keys=own.keys | {"title": says},
         )
 

@@ -21,6 +21,7 @@ from greyscape.analysis.misfit import misfit_of, named_rows, wild
 from greyscape.analysis.restating import study_of
 from greyscape.fitting import thresholds
 from greyscape.fitting.context import Context
+from greyscape.fitting.explanations import Explanation
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.objective import Fitted
 from greyscape.fitting.observations import most_likely
@@ -59,8 +60,9 @@ class Amendment(NamedTuple):
     kind: str
     keys: dict[str, Any]
     """Dotted, as overrides."""
-    clause: Callable[[Fitted, dict[str, float]], str]
-    """What it says, from a fit of the amended study and its parameters."""
+    clause: Callable[[Fitted, Explanation], str]
+    """What it says, from a fit of the amended study and one of its explanations; nothing if that undoes
+    it."""
     unknowns: int = 0
     holds: Callable[[Fitted], bool] = lambda _: True
     """Whether such a fit bears it out."""
@@ -215,7 +217,8 @@ def _course(key: str, context: Context, course: str) -> Amendment:
         + [key] * (other == course)
         for other in STAND_INS
     }
-    return Amendment("sensor", keys, lambda *_: f"the input {key} {COURSE_WORDS[course]}")
+    words = f"the input {key} {COURSE_WORDS[course]}"
+    return Amendment("sensor", keys, lambda _, own: words * (key in own.keys["data"].get(course, ())))
 
 
 def _dead_time(key: str, context: Context, guess: float) -> Amendment:
@@ -234,7 +237,9 @@ def _dead_time(key: str, context: Context, guess: float) -> Amendment:
     return Amendment(
         "sensor",
         keys,
-        lambda _, at: f"the input {key} acts after a dead time of {at[lag]:.3g}{f' {unit}' if unit else ''}",
+        lambda _, own: (
+            f"the input {key} acts after a dead time of {own.common[lag]:.3g}{f' {unit}' if unit else ''}"
+        ),
         1,
     )
 
