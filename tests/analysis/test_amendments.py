@@ -26,7 +26,7 @@ def test_outliers_are_named_and_do_not_move_the_estimate():
     fit, found = decay(wild)
     best = found["explanations"][0]
     assert best["kinds"] == ["noise"]
-    assert "5 outliers" in best["says"] and all(f"row {row + 1}" in best["says"] for row in rows)
+    assert best["says"] == "The measurement of x has 5 outliers (data, rows 4, 21, 48, 131, 251)."
     assert found["parameters"]["k"]["estimate"] == pytest.approx(k, abs=1.645 * np.sqrt(covariance[1, 1]))
     assert found["parameters"]["k"]["verdict"] in ("stable", "explained")
     assert fit.predict().table["x"].to_numpy() == pytest.approx(5 * np.exp(-0.25 * T), abs=0.05)

@@ -22,7 +22,7 @@ from greyscape.study.errors import listed
 
 MOST_LAGS, ROWS_PER_LAG = 6, 8
 """Of the autoregression that stands for any smooth or periodic misfit under white noise."""
-NEIGHBOURS, MOST_NAMED = 10, 5
+NEIGHBOURS, MOST_NAMED = 10, 12
 """Residuals on each side that one is compared with to be called wild, and how many wild ones are named."""
 HEAVY_TAILS = 8
 
@@ -166,7 +166,11 @@ def wild(fitted: Fitted, name: int, limit: float) -> list[int]:
 
 def named_rows(context: Context, rows: list[int], name: int) -> str:
     more = f", and {len(rows) - MOST_NAMED:,} more rows" * (len(rows) > MOST_NAMED)
-    return listed([context.data.where(row, name) for row in rows[:MOST_NAMED]]) + more
+    places: dict[str, list[str]] = {}
+    for row in sorted(rows[:MOST_NAMED]):
+        counting, _, number = context.data.where(row, name).rpartition(" ")
+        places.setdefault(counting, []).append(number)
+    return "; ".join(f"{key}{'s' * (len(own) > 1)} {listed(own)}" for key, own in places.items()) + more
 
 
 def wild_rows(fitted: Fitted) -> list[str]:

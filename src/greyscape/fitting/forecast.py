@@ -21,6 +21,8 @@ Errors = tuple[Float[np.ndarray, " scored"], np.ndarray]
 """Prediction less measurement, in the data's units, and which measured name each is of."""
 STRETCHES = 10
 """Of the scored rows, over which one model's gain on another must hold."""
+USES = 3
+"""Of a model that are scored, where the held-out end of a series is long enough."""
 ORIGINS, LEAST_FORECAST = 4, 20
 """Within the held-out end of a series, if each then has this many rows to warm up on and to forecast."""
 STARTS_ALONE = Marquardt(50, 1e-4, fixed={PARAMETERS: True, HEADS: True, SHAKES: True})
@@ -213,7 +215,7 @@ class HeldOut:
         return found
 
     def prefers(self, one: Fitted, other: Fitted, errors: tuple[Errors, Errors]) -> bool:
-        """Whether `one` is clearly better in some use, and a fifth better over all.
+        """Whether `one` is a fifth better in every use; or over all, and clearly so in one.
 
         `errors` are theirs so far.
         """
@@ -227,9 +229,9 @@ class HeldOut:
         ]
         pairs = [[self.relative(own) for own in use] for use in uses if len(use[0][0])]
         ratios = [_squares(a).mean() / (_squares(b).mean() + 1e-300) for a, b in pairs]
-        return any(clearly_better(*pair) for pair in pairs) and bool(
-            np.mean(np.log(ratios)) < np.log(thresholds.CLEARLY_BETTER)
-        )
+        always = len(ratios) == USES and max(ratios) < thresholds.CLEARLY_BETTER
+        clearly = any(clearly_better(*pair) for pair in pairs)
+        return bool(always or (clearly and np.mean(np.log(ratios)) < np.log(thresholds.CLEARLY_BETTER)))
 
     def rmse(self, errors: Errors) -> dict[str, float | None]:
         return rmse(self.context, *errors)

@@ -299,6 +299,13 @@ class Objective:
             total += float(np.minimum(squares, most).sum() / scale**2)
         return total / max(len(mean), 1) if math.isfinite(total) else math.inf
 
+    @once
+    def fitted_share(self) -> float:
+        """The parameters and starts, for each measurement."""
+        return float(len(self.context.space.owner) + self.layout.estimated.sum()) / max(
+            len(self.observations.place), 1
+        )
+
     def _most_likely(self, names: list[Compared]) -> list[Compared]:
         context, found = self.context, []
         for own, fits, free, scale in zip(
@@ -306,7 +313,9 @@ class Objective:
         ):
             level, shape, least = own.level if fits else 1.0, own.shape, thresholds.NOISE_FLOOR * scale
             if len(own.sample.mean):
-                level, shape = most_likely(own.likelihood, own.sample, level, shape, least if free else None)
+                level, shape = most_likely(
+                    own.likelihood, own.sample, level, shape, least if free else None, self.fitted_share
+                )
             found.append(own._replace(level=level, shape=shape))
         return found
 

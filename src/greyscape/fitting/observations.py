@@ -122,12 +122,17 @@ class Observations:
 
 
 def most_likely(
-    likelihood: Likelihood, sample: Sample, level: float, shape: float, least: float | None
+    likelihood: Likelihood,
+    sample: Sample,
+    level: float,
+    shape: float,
+    least: float | None,
+    fitted_share: float = 0.0,
 ) -> tuple[float, float]:
     """The level and the shape, from these. `least` bounds the level, which stays as it is without one."""
     if likelihood.normal and sample.side is None:
         return level if least is None else max(np.sqrt(np.mean(sample.residual**2)), least), shape
-    shapes = likelihood.shape or (shape, shape, shape)
+    shapes = likelihood.shapes(fitted_share) or (shape, shape, shape)
     bounds = np.log(
         [[level if least is None else least, shapes[0]], [level if least is None else np.inf, shapes[1]]]
     )

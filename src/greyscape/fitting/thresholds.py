@@ -60,6 +60,8 @@ NOISE_EDIT, OUTLYING = 20.0, 4.0
 standard deviations from which a row is then named an outlier."""
 NOISE_EDIT_SHARE = 0.1
 """The same for each measurement. Less would narrow an interval by under a twentieth."""
+GROSS_SHARE = 1.0
+"""The gain for each measurement from which outliers are beyond doubt: they nearly triple the variance."""
 WHITE = 0.2
 """The autocorrelation up to which innovations count as white: it leaves 4% of their variance to foretell."""
 MIMICKED, ABSORBED_WHOLLY = 0.15, 2e-3

@@ -24,6 +24,8 @@ LOG_2PI = math.log(2 * math.pi)
 TINY = 1e-300
 TAIL = 0.05
 """The share at each end that does not count towards the spread or the error of heavy-tailed data."""
+FREEDOM_PER_SHARE = 16
+"""Student's least degrees of freedom, over the unknowns for each measurement: 4 if a quarter are unknowns."""
 CORNER = 1e-4
 """Of |z|, within which a step takes it for a parabola."""
 
@@ -87,6 +89,10 @@ class Likelihood:
         positive = measured[measured > 0]
         floor = FLOOR_SHARE * float(positive.min()) if positive.size else np.finfo(float).tiny
         return cls(floor)
+
+    def shapes(self, fitted_share: float) -> Shape | None:
+        """For a model with this many unknowns for each measurement."""
+        return self.shape
 
     def described(self, level: float, shape: float) -> dict[str, float]:
         """The level and the shape, by the names that users know."""
@@ -244,11 +250,16 @@ class Combined(Likelihood):
 
 
 class Student(Likelihood):
-    """Heavy tails, so that outliers weigh little. The shape is the degrees of freedom. With fewer than
-    Cauchy's 1, a fit could pass through a few rows and take all the others for outliers."""
+    """Heavy tails, so that outliers weigh little. The shape is the degrees of freedom."""
 
     normal, tail = False, TAIL
     shape = Shape(1.0, 1000.0, 4.0)
+
+    def shapes(self, fitted_share: float) -> Shape | None:
+        """With tails too heavy, a fit passes through as many rows as it can, and takes the rest for
+        outliers."""
+        low = max(self.shape.low, FREEDOM_PER_SHARE * fitted_share)
+        return Shape(low, self.shape.high, max(low, self.shape.first))
 
     def described(self, level: float, shape: float) -> dict[str, float]:
         return {"scale": level, "df": shape}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,8 @@ class Answer(NamedTuple):
     standing: Standing
     fitted: Fitted
     """Of the best explanation."""
+    decisive: bool = False
+    """Of its last amendment."""
 
 
 @dataclass(frozen=True)
@@ -39,17 +42,18 @@ class Explainer:
     """A study with its nets, as one explanation."""
 
     def explain(self, fit: Fit, made: tuple[Amendment, ...] = ()) -> Answer:
-        if answer := next(self._tried(fit, amendments.before_the_search(fit), made), None):
-            return answer
+        noisy = list(self._tried(fit, amendments.before_the_search(fit), made))
+        if noisy and noisy[0].decisive:
+            return noisy[0]
         found = self.search(fit)
         answer = Answer(found.explanations, found.standing, found.best.trial.fitted)
-        for other in self._tried(fit, amendments.of_the_inputs(found), made):
+        for other in itertools.chain(noisy, self._tried(fit, amendments.of_the_inputs(found), made)):
             if (answer := _better(answer, other)).fitted is other.fitted:
                 return answer
         others = () if answer.explanations.best else self._tried(fit, amendments.if_inadequate(found), made)
         return next((other for other in others if other.explanations.best), answer)
 
-    def _tried(self, fit: Fit, due: Iterable[Amendment], made: tuple[Amendment, ...]) -> Any:
+    def _tried(self, fit: Fit, due: Iterable[Amendment], made: tuple[Amendment, ...]) -> Iterator[Answer]:
         """The answers under those amendments that are borne out."""
         for amendment in due if len(made) < MOST_AMENDMENTS else ():
             if any(amendment.keys == own.keys for own in made):
@@ -114,7 +118,9 @@ def _told(answer: Answer, amendment: Amendment, fit: Fit, amended: Fit) -> Answe
         unidentifiable=[found.unidentifiable[k] for k in entries if found.unidentifiable],
         amended=True,
     )
-    return Answer(found, answer.standing.with_edit(amendment.unknowns), answer.fitted)
+    return Answer(
+        found, answer.standing.with_edit(amendment.unknowns), answer.fitted, amendment.decisive(answer.fitted)
+    )
 
 
 def _better(one: Answer, other: Answer) -> Answer:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ from greyscape.fitting.posterior import Curvature
 from greyscape.model import structure
 from greyscape.model.absorption import as_by_default
 from greyscape.model.edits import ONE, Shape
-from greyscape.model.likelihoods import FAMILIES
+from greyscape.model.likelihoods import FAMILIES, Sample
 from greyscape.study.errors import counted, listed
 from greyscape.study.expressions import Expr, name
 from greyscape.study.keys import plain
@@ -68,6 +68,8 @@ class Amendment(NamedTuple):
     """Whether such a fit bears it out."""
     early: bool = False
     """Whether the theory alone must do so too, before any time goes into the nets."""
+    decisive: Callable[[Fitted], bool] = lambda _: False
+    """Whether such a fit leaves no room for an explanation without it."""
     aside: Int[np.ndarray, " rows"] = np.zeros(0, int)
     """Rows that the search does without, lest it spend an edit on each."""
 
@@ -79,25 +81,36 @@ def _statements(context: Context) -> Statements:
 # The measurements' noise
 
 
-def _advantage(fitted: Fitted, index: int, family: str) -> float:
-    """Of this family over the normal, in −2 log likelihood, less what its shape costs. Residuals that follow
-    one another count for less."""
+def _advantage(fitted: Fitted, index: int, family: str, without: Sequence[int] = ()) -> float:
+    """Of this family over the normal, in −2 log likelihood, less what its shape costs; `without` some rows.
+
+    Residuals that follow one another count for less.
+    """
     objective, solution = fitted
-    own, context = objective.compared(solution)[index], objective.context
+    own, context, observations = (
+        objective.compared(solution)[index],
+        objective.context,
+        objective.observations,
+    )
+    kept = ~np.isin(observations.row[observations.name == index], without)
+    sample = Sample(*(None if part is None else part[kept] for part in own.sample))  # type: ignore[arg-type]
     least = thresholds.NETS_ERROR * context.scale[index] if context.free_level[index] else None
     deviances = []
-    for likelihood in (FAMILIES[key].of(own.sample.measured) for key in ("normal", family)):
+    for likelihood in (FAMILIES[key].of(sample.measured) for key in ("normal", family)):
         shape = likelihood.shape.first if likelihood.shape else 1.0
         deviances.append(
-            likelihood.deviance(own.sample, *most_likely(likelihood, own.sample, own.level, shape, least))
+            likelihood.deviance(
+                sample, *most_likely(likelihood, sample, own.level, shape, least, objective.fitted_share)
+            )
         )
-    rho = objective.observations.autocorrelation(np.sign(objective.residuals(solution)))
-    return (deviances[0] - deviances[1]) * (1 - rho**2) / (1 + rho**2) - np.log(len(own.sample.mean))
+    rho = observations.autocorrelation(np.sign(objective.residuals(solution)))
+    return (deviances[0] - deviances[1]) * (1 - rho**2) / (1 + rho**2) - np.log(len(sample.mean))
 
 
-def _matters(fitted: Fitted, index: int, family: str) -> bool:
-    least = thresholds.NOISE_EDIT_SHARE * fitted.objective.observations.counts[index]
-    return bool(_advantage(fitted, index, family) > max(thresholds.NOISE_EDIT, least))
+def _enough(fitted: Fitted, index: int) -> float:
+    return max(
+        thresholds.NOISE_EDIT, thresholds.NOISE_EDIT_SHARE * fitted.objective.observations.counts[index]
+    )
 
 
 def _wild(fitted: Fitted, index: int) -> list[int]:
@@ -105,11 +118,18 @@ def _wild(fitted: Fitted, index: int) -> list[int]:
 
 
 def _has_outliers(fitted: Fitted, index: int) -> bool:
-    return bool(_wild(fitted, index)) and _matters(fitted, index, "student")
+    """Lone rows must be most of why heavy tails fit better.
+
+    Else those would only excuse stretches of misfit.
+    """
+    if not (rows := _wild(fitted, index)):
+        return False
+    advantage = _advantage(fitted, index, "student")
+    return bool(advantage > max(_enough(fitted, index), 2 * _advantage(fitted, index, "student", rows)))
 
 
 def _grows(fitted: Fitted, index: int) -> bool:
-    return _matters(fitted, index, "combined")
+    return bool(_advantage(fitted, index, "combined") > _enough(fitted, index))
 
 
 def _dominant(theory: Fitted) -> np.ndarray:
@@ -142,6 +162,11 @@ def _of_the_noise(context: Context, families: dict[int, str], aside: np.ndarray,
         count, places = counted(len(rows), "outlier"), named_rows(context, rows, index)
         return f"the measurement of {names[index]} has {count} ({places})"
 
+    def gross(fitted: Fitted, index: int) -> bool:
+        """Mild outliers may be a misfit where rows are sparse, as at the start of an absorption."""
+        least = thresholds.GROSS_SHARE * fitted.objective.observations.counts[index]
+        return families[index] == "combined" or _advantage(fitted, index, "student") > least
+
     def entry(index: int) -> Any:
         keys = noise_keys(study, names[index])
         return keys | {"family": families[index]} if keys else families[index]
@@ -153,6 +178,7 @@ def _of_the_noise(context: Context, families: dict[int, str], aside: np.ndarray,
         len(families),
         lambda fitted: bool(borne_out(fitted)),
         early=not clear,
+        decisive=lambda fitted: any(gross(whole(fitted), index) for index in borne_out(fitted)),
         aside=aside,
     )
 
@@ -163,7 +189,9 @@ def before_the_search(fit: Fit) -> Iterator[Amendment]:
     Among few rows an outlier drags the theory and draws the net, so a faint sign of one is followed up too.
     """
     context, hybrid, observations = fit.context, fit.forecast, fit.theory.objective.observations
-    dominant, misfit, clear, faint = _dominant(fit.theory), misfit_of(hybrid), {}, {}
+    if misfit_of(hybrid).fails.any():  # What it leaves is then no noise. Gross outliers hide any misfit.
+        return
+    dominant, clear, faint = _dominant(fit.theory), {}, {}
     for index, noise in enumerate(context.system.noise):
         if (
             noise.family != "normal"
@@ -171,7 +199,7 @@ def before_the_search(fit: Fit) -> Iterator[Amendment]:
             or not hybrid.objective.observations.counts[index]
         ):
             continue
-        grows = context.free_level[index] and not misfit.fails[index] and _grows(hybrid, index)
+        grows = context.free_level[index] and _grows(hybrid, index)
         due = ["combined"] * bool(grows) + ["student"] * _has_outliers(hybrid, index)
         if due:
             clear[index] = max(due, key=lambda family: _advantage(hybrid, index, family))
