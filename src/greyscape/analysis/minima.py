@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 from greyscape.analysis.chart import Chart
 from greyscape.analysis.surface import Surface
 from greyscape.analysis.valleys import APART, Minimum, explore
+from greyscape.fitting import thresholds
 from greyscape.model.runtime import spread_points
 
 CHEAP = 2e4
@@ -107,6 +108,10 @@ def find_minima(surface: Surface, directions: Float[np.ndarray, "parameters d"])
             context.space.gap(minimum.chart.scaled, m.chart.scaled).max() > 5 * APART for m in minima
         ):
             minima.append(minimum)
+    if not minima and np.isfinite(value := float(surface(chart.scaled[None])[0])):
+        # Every refit blew up on the way, so the regularizer has decided nothing.
+        loose = np.abs(directions).max(axis=1) > thresholds.MOVES
+        return [Minimum(chart, value, loose, chart.scaled[None])]
     return sorted(minima, key=lambda minimum: minimum.value)
 
 
