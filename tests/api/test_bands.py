@@ -90,3 +90,33 @@ def test_starts_averaged_over_noisy_rows(equations, rates):
     keys = {"parameters": {"k": (0.5, 2)}, "time": "t", "series": "run", "fit": {"nets": False}}
     fit = gs.fit(gs.Study(equations=equations, data=runs(0, 20), split={"validation": 0}, **keys))
     assert 0.85 < covered(fit, runs(1, 200), "x", "theory").mean() < 0.95
+
+
+def test_noise_that_grows_keeps_its_size_on_rows_of_another_range():
+    def rows(seed, low, high):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(low, high, 4000)
+        return pd.DataFrame({"x": x, "y": rng.normal(2 * x, np.hypot(0.05, 0.2 * x))})
+
+    fit = gs.fit(kinds.study("regression", data=rows(0, 0, 10), noise={"y": "combined"}, fit={"nets": False}))
+    for new in (rows(1, 0, 1), rows(2, 9, 10)):
+        assert 0.85 < covered(fit, new, "y", "theory").mean() < 0.95
+
+
+def test_a_new_combination_of_familiar_values_is_marked_and_widens_the_band():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 300)
+    z = x + rng.normal(0, 0.05, 300)
+    data = {"x": x, "z": z, "y": 2 * x + 0.5 * x * z + rng.normal(0, 0.02, 300)}
+    fit = gs.fit(gs.Study(equations="y = a*x + net(x, z)", parameters={"a": (0, 4)}, data=data))
+    table = fit.predict({"x": [0.8, 0.8], "z": [0.8, -0.8]}, "hybrid").table
+    truth = 1.6 + np.array([0.32, -0.32])
+    assert table.outside.tolist() == [False, True]
+    assert ((table.y_low < truth) & (truth < table.y_high)).all()
+    assert (table.y_high - table.y_low)[0] < 0.1
+
+
+def test_a_field_has_a_band_for_each_cell():
+    new = kinds.rings(1, runs=30)
+    arrays = gs.fit(kinds.study("field", data=kinds.rings(0, runs=10))).predict(new, "theory").arrays
+    assert 0.8 < ((arrays["u_low"] < new["u"]) & (new["u"] < arrays["u_high"]))[:, 1:].mean() < 0.96

@@ -47,6 +47,7 @@ def test_a_zero_under_log_noise_is_below_the_least_value(tmp_path):
     [
         ("t,x\n0,4\n1,2\n2,1\n3,BLQ", {}, "line 5.*limit that is not given"),
         ("t,x\n0,4\n1,2\n2,1\n3,<1", {"noise": {"x": "poisson"}}, "line 5.*beyond a limit"),
+        ("t,x\n0,4\n1,2\n2,1\n3,<1", {"fit": {"adapt": "learned"}}, "line 5.*beyond a limit"),
         ("t,x,u\n0,4,1\n1,2,<1\n2,1,1\n3,1,1", {"equations": "dx/dt = u - k*x"}, "line 3.*not a number"),
     ],
 )

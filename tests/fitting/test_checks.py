@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import greyscape as gs
-from greyscape.analysis import findings
+from greyscape.analysis import findings, minima
 from greyscape.fitting import hybrid, learned
 from greyscape.fitting.objective import Status
 from greyscape.fitting.optimise import Marquardt
+from greyscape.model import runtime
 from tests.store import kinds
 
 X = np.linspace(0.1, 2, 40)
@@ -72,3 +73,18 @@ def test_a_regularizer_with_no_value_costs_only_its_own_landscape():
     found = gs.analyse(gs.fit(study)).to_dict()
     assert (list(found["regularizers"]), found["parameters"]["a"]["verdict"]) == (["norm", "corr"], "stable")
     assert any("`bad` is left out" in warning for warning in found["warnings"])
+
+
+def test_refits_that_all_blow_up_leave_a_parameter_undecided(monkeypatch):
+    monkeypatch.setattr(minima, "_refined", lambda *_: None)
+    keys = {"fit": {"adapt": "refit"}, "analysis": {"explain": False}}
+    found = gs.analyse(gs.fit(kinds.study("regression", **keys))).to_dict()["parameters"]["a"]
+    assert (found["verdict"], found["allowed"]) == ("depends_on_missing", [0, 4])
+    assert found["theory_only"]["estimate"] == pytest.approx(2, abs=0.2)
+
+
+def test_programs_that_are_dropped_from_memory_come_back(monkeypatch):
+    monkeypatch.setattr(runtime, "MOST_PROGRAMS", 1)
+    study = gs.Study(equations="y = a*x + 0*x^7", parameters={"a": (0.1, 9)}, data=DATA)
+    assert gs.fit_theory(study)["a"] == pytest.approx(X @ DATA["y"] / (X @ X))
+    assert len(runtime._traced) <= 2

@@ -113,7 +113,7 @@ class Band:
         )
         context = replace(
             objective.context,
-            closed=objective.context.closes,
+            known_periods=objective.context.periods,
             data=replace(data, measured=measured, sd=sd, censored=np.zeros(0, np.int8)),
         )
         return objective.on(replace(objective.segments, used=context.used), context)

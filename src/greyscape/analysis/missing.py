@@ -11,6 +11,7 @@ from greyscape.data.segments import Segments
 from greyscape.fitting import shooting
 from greyscape.fitting.evidence import Spectrum
 from greyscape.fitting.fit import Fit
+from greyscape.fitting.kinds import Field
 from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.posterior import Curvature, Posterior
 from greyscape.fitting.unknowns import HEADS
@@ -54,9 +55,11 @@ def _start_errors(fitted: Fitted, rng: np.random.Generator) -> np.ndarray | floa
     """What the noise that is left in the first frames of fields does to the residuals, for each draw."""
     objective, solution = fitted
     context, observations = objective.context, objective.observations
-    if not context.data.grid:
+    if not isinstance(context.kind, Field):
         return 0.0
-    sizes = np.array([context.frame_noise.get(state, 0.0) for state in range(len(context.system.initial))])
+    sizes = np.array(
+        [context.kind.frame_noise.get(state, 0.0) for state in range(len(context.system.initial))]
+    )
     shape = (len(objective.layout.rows), *context.data.grid, len(sizes))
     errors = (np.moveaxis(rng.normal(size=shape) * sizes, -1, 1) for _ in range(SIMULATED_FRAMES))
     effects = np.array(

@@ -12,7 +12,7 @@ from greyscape.data.segments import Segments
 from greyscape.fitting import shooting
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.fit import Fit
-from greyscape.fitting.forecast import forecast, to_predict
+from greyscape.fitting.forecast import forecast
 from greyscape.fitting.objective import Fitted, Solution
 from greyscape.study.errors import StudyError, guess, listed, quoted
 
@@ -59,7 +59,7 @@ def on_part(fit: Fit, label: str) -> Adaptation:
 def on_data(fit: Fit, data: Dataset) -> Adaptation:
     """On other rows. They need no measurements, but for those that the series start from."""
     context, fitted = replace(fit.context, data=data), fit.adaptation.fitted.objective
-    segments = to_predict(context, windows=bool(context.spec.windows))
+    segments = context.kind.to_predict(windows=bool(context.spec.windows))
     if not context.dynamic or context.spec.windows or context.data.grid:
         segments = shooting.within(context, segments, context.plan.refitted_points, np.random.default_rng(0))
     objective = fitted.on(replace(segments, used=np.ones(len(data.time), bool)), context)

@@ -15,7 +15,7 @@ from greyscape.analysis.choosing import chosen, part
 from greyscape.analysis.refinement import Refined, refined
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit
-from greyscape.fitting.forecast import Errors, Forecast, Warmup, rmse, to_predict
+from greyscape.fitting.forecast import Errors, Forecast, Warmup, rmse
 from greyscape.fitting.objective import Fitted
 from greyscape.model.caching import once
 from greyscape.study.errors import StudyError, counted, quoted
@@ -52,7 +52,7 @@ class Predicted:
     @once
     def run(self) -> Refined:
         """Whole series, or windows laid end to end."""
-        segments = to_predict(self.context, windows=self.windowed, apart=True)
+        segments = self.context.kind.to_predict(windows=self.windowed, apart=True)
         run = refined(self.fitted, self.context, segments, self._warmup)
         _check_warmup(run.forecast)
         return run
@@ -110,7 +110,7 @@ class Predicted:
         if not (self.fit.adapt and self._novelty.any()):
             return 0.0
         other = chosen(self.fit, "hybrid" if self.using == "theory" else "theory", {})
-        apart = self._away(refined(other, self.context, to_predict(self.context), self._warmup))
+        apart = self._away(refined(other, self.context, self.context.kind.to_predict(), self._warmup))
         distance = self._novelty
         if self.context.dynamic:
             parts = np.split(distance, self.context.data.offsets[1:-1])
@@ -125,7 +125,7 @@ class Predicted:
         if self.using == "hybrid" and self.fit.trained and self.fit.hybrid:
             # Only a second-order fit has a curvature. How far the trained network is from it counts as error.
             fitted = self.fit.hybrid
-            run = refined(fitted, context, to_predict(context), self._warmup)
+            run = refined(fitted, context, context.kind.to_predict(), self._warmup)
             more += self._away(run)
         space = self.fit.context.space
         given = np.isfinite(space.with_values(np.full(len(space.owner), np.nan), self.at))
@@ -156,7 +156,7 @@ class Predicted:
         context = self.context
         if not context.spec.windows:
             return self.table_errors
-        return _errors(refined(self.fitted, context, to_predict(context, windows=True), self.warmup))
+        return _errors(refined(self.fitted, context, context.kind.to_predict(windows=True), self.warmup))
 
     @property
     def rmse(self) -> dict[str, float | None]:

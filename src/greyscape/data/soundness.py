@@ -7,6 +7,8 @@ import numpy as np
 from greyscape.data.dataset import Dataset
 from greyscape.data.rows import Rows
 from greyscape.study.errors import StudyError, counted, listed, quoted
+from greyscape.study.expressions import number
+from greyscape.study.noise import trained_by
 from greyscape.study.schema import COUNTS
 from greyscape.study.study import Study
 from greyscape.study.system import System
@@ -75,13 +77,16 @@ def check_usable(dataset: Dataset, rows: Rows, study: Study, system: System) -> 
                     f'{place}: `{name}` is not a whole number from 0, so its noise cannot be "{family}".\n'
                     "Give the counts themselves, not rates or averages, or remove it from [noise]."
                 )
-        if dataset.censored.size and (family in COUNTS or equations.process):
+        hindrances = [f'"{family}" noise'] * (family in COUNTS) + ["process noise"] * bool(equations.process)
+        if dataset.censored.size and (hindrances := hindrances + trained_by(study)):
             for place in faulty(dataset.censored[:, index] != 0):
-                what = "Process noise" if equations.process else f'"{family}" noise'
                 raise StudyError(
-                    f"{place}: `{name}` is beyond a limit. {what} cannot allow for that.\n"
-                    "Empty such cells, or choose another kind of noise."
+                    f"{place}: `{name}` is beyond a limit, which does not go with {listed(hindrances)}.\n"
+                    "Empty such cells, or do without that."
                 )
+        for key in dict(equations.spreads).get(index, number(0)).names() & dataset.extras.keys() - {"t"}:
+            for place in faulty(np.isnan(dataset.extras[key]) & ~np.isnan(dataset.measured[:, index])):
+                raise StudyError(f"{place}: the sd of `{name}` needs `{key}`, which is missing. Fill it in.")
         for place in faulty(~(dataset.sd[:, index] > 0)):
             raise StudyError(
                 f"{place}: the sd of `{name}` is missing or not above 0. Give each measurement one."

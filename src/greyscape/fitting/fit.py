@@ -127,7 +127,7 @@ class Fit:
         segments = shooting.within(context, segments, points * len(context.scale), np.random.default_rng(0))
         if segments.counts().sum() <= fitted.sum():
             return adaptation
-        states = context.shown_states(self.theory.solution.states)
+        states = context.kind.shown_states(self.theory.solution.states)
         return replace(adaptation, wide=Fitted(objective.on(segments), replace(solution, states=states)))
 
 

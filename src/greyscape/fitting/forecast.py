@@ -8,9 +8,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from greyscape.data.segments import Segments, cut, single_rows
+from greyscape.data.segments import Segments, cut
 from greyscape.fitting import thresholds
 from greyscape.fitting.context import SPREAD_SAMPLE, Context
+from greyscape.fitting.kinds import Ode
 from greyscape.fitting.objective import Fitted, Objective, Solution
 from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.unknowns import HEADS, PARAMETERS, SHAKES
@@ -112,18 +113,6 @@ def _warm_rows(objective: Objective, warmup: Warmup) -> Segments:
     return replace(segments, stop=np.where(wanted > 0, last + 1, segments.first))
 
 
-def to_predict(context: Context, *, windows: bool = False, apart: bool = False) -> Segments:
-    """Segments that cover new data, measured or not: whole series, or else the study's windows if any fit."""
-    data, window = context.data, context.spec.windows
-    if not context.dynamic:
-        return replace(single_rows(np.ones(len(data.time), bool)), used=context.used)
-    if windows and window and context.used.any():
-        stride = window.length if apart else window.stride or window.length
-        if len(segments := context.windows(context.used, window.length, stride)):
-            return segments
-    return Segments(data.offsets[:-1], data.offsets[1:], np.ones(len(data.labels), bool), context.used)
-
-
 def usual_warmup(context: Context) -> Warmup:
     """For the segments that the study fits: a window forecasts all its steps, and an encoder reads them."""
     return "brief" if context.spec.windows or context.encodes else "averaged"
@@ -138,6 +127,9 @@ def _hearing(objective: Objective, rows: Bool[np.ndarray, " rows"]) -> Objective
 
 def forecast(fitted: Fitted, context: Context, segments: Segments, warmup: Warmup | None = None) -> Forecast:
     """Simulate these segments, each from `[initial]` and its first rows."""
+    fits = fitted.objective.context.likelihoods
+    if any(own.shape for own in fits):
+        context = replace(context, known_likelihoods=fits)  # A shape has its meaning on the fit's own scale.
     objective = fitted.objective.on(segments, context)
     solution = carried(fitted.solution, fitted.objective.context, context)
     warm = _warm_rows(objective, warmup or usual_warmup(context))
@@ -146,7 +138,7 @@ def forecast(fitted: Fitted, context: Context, segments: Segments, warmup: Warmu
         # The first guess of a start is read off the nearest measurements, which must be of the warm-up too.
         later = ~np.isin(np.arange(len(context.series)), warm.rows()[0])
         typical = fitted.objective.starts(fitted.solution)
-        states = context.without(later).shown_states(np.median(typical, axis=0))
+        states = context.without(later).kind.shown_states(np.median(typical, axis=0))
         warming = objective.on(warm.select(warm.lengths > 0))
         solution = STARTS_ALONE(warming, replace(solution, states=states))
     return Forecast(Fitted(objective, solution), warm)
@@ -178,18 +170,14 @@ class HeldOut:
         context, solution, window = self.context, fitted.solution, self.context.spec.windows
         if not self.rows.any():
             return None
-        if window:
-            segments = context.windows(self.scored, window.length, window.stride or window.length)
+        if window and isinstance(context.kind, Ode):
+            segments = context.kind.windows(self.scored, window.length, window.stride or window.length)
             return forecast(fitted, context, segments) if len(segments) else None
         if (segments := context.segments(self.scored)).opens.any():
             return forecast(fitted, context, segments)
         trained = np.flatnonzero(context.used & ~self.rows)
-        first = trained[np.searchsorted(trained, segments.first) - 1]
-        if context.data.grid and not all(context.read_off):
-            first = context.data.offsets[context.series[first]]
-        elif context.start_count and (
-            solution.states is None or not np.isfinite(solution.states[first]).all()
-        ):
+        first = context.kind.resumed(trained[np.searchsorted(trained, segments.first) - 1], solution.states)
+        if first is None:
             return forecast(fitted, context, segments)
         segments = replace(segments, first=first, opens=first == context.data.offsets[context.series[first]])
         objective = _hearing(fitted.objective.on(segments, context), ~self.rows)

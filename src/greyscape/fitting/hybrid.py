@@ -72,7 +72,7 @@ def correct(objective: Objective, start: Solution, *, parameters: bool = True) -
         objective.prepare(start)
         return fit(objective, start, ROUNDS)
     # A theory that fits badly is far from the data, so short segments start from the measurements.
-    measured = replace(start, states=objective.context.shown_states(start.states))
+    measured = replace(start, states=objective.context.kind.shown_states(start.states))
     short[0].prepare(measured)
     kept = first = fit(short[0], measured, ROUNDS // 2)
     for stage in (*short[1:], objective):

@@ -81,16 +81,16 @@ class Layout:
         """Before any fit: as the measurements show them, or else the middle of their range, or 0."""
         low, high = self.start_bounds
         middle = np.where(np.isfinite(high - low), np.nan_to_num(low) / 2 + np.nan_to_num(high) / 2, 0.0)
-        shown = self.context.guess[self.segments.first] if self.context.start_count else middle
+        shown = self.context.kind.guess[self.segments.first]
         return np.where(np.isfinite(shown), shown, middle).clip(low, high)
 
     @once
-    def _frames(self) -> np.ndarray:
-        return self.context.start_frames(self.rows[:, 0])[:, None]
+    def _read_starts(self) -> np.ndarray:
+        return self.context.kind.given_starts(self.rows, np.zeros((*self.rows.shape, 0)))
 
     def given_starts(self, lanes: np.ndarray, starts: Float[np.ndarray, "segments starts"]) -> np.ndarray:
         """For each slot of these lanes, the start of its segment; on a grid, the lane's first frame."""
-        return self._frames[lanes] if self.context.data.grid else starts[self.segment[lanes]]
+        return starts[self.segment[lanes]] if starts.size else self._read_starts[lanes]
 
     @once
     def slot_of_each_row(self) -> Int[np.ndarray, " used"]:
@@ -136,7 +136,7 @@ class Layout:
     def _row(self, rows: np.ndarray, real: np.ndarray) -> Row:
         context = self.context
         if not context.system.equations.process:
-            return Row(context.closes[rows], None, None)
+            return Row(context.periods.closes[rows], None, None)
         heard = real & (self.segments.used & (True if context.heard is None else context.heard))[rows]
         return Row(
             None, np.where(heard[..., None], context.data.measured[rows], np.nan), context.data.sd[rows]
@@ -149,10 +149,10 @@ class Layout:
         counted = np.repeat(
             ((segment >= 0) & self.segments.used[rows])[..., None], data.measured.shape[1], axis=-1
         )
-        opening = self.begins[lanes] & (self.segments.opens[segment] | bool(data.grid))
+        opening = self.begins[lanes] & context.kind.reading(self.segments)[segment]
         counted[..., sorted(set().union(*context.read_off))] &= ~opening[..., None]
         # A total needs the row at which it began, so a segment that opens later cannot give it.
-        whole = context.opened[rows] >= self.segments.first[segment][..., None]
+        whole = context.periods.opened[rows] >= self.segments.first[segment][..., None]
         counted[..., list(context.system.equations.totals)] &= whole
         return counted.reshape(counted.shape + (1,) * len(data.grid)) & np.isfinite(data.measured[rows])
 
@@ -163,7 +163,7 @@ class Layout:
         place = np.flatnonzero(counted)
         slot, what = np.divmod(place, context.width)
         rows, segments = self.rows.ravel(), self.segment.ravel()
-        chain = (segments if context.dynamic else context.series[rows])[slot] * context.width + what
+        chain = context.kind.chains(rows, segments)[slot] * context.width + what
         if context.replicates is None:
             order = np.argsort(chain, kind="stable")
         else:  # Replicates are shuffled. Sorted by their values, they would look like correlated noise.

@@ -13,9 +13,10 @@ from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.directions import absorbed_directions
 from greyscape.fitting.fit import equation_weights
 from greyscape.fitting.forecast import HeldOut
+from greyscape.fitting.kinds import HORIZON
 from greyscape.fitting.minibatch import Penalty
 from greyscape.fitting.objective import Fitted, Solution
-from greyscape.fitting.training import HORIZON, Trainer
+from greyscape.fitting.training import Trainer
 from greyscape.model import structure
 from greyscape.model.absorption import absorbed
 from greyscape.model.runtime import spread_points

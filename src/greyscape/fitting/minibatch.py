@@ -210,13 +210,12 @@ class Minibatch:
                 (ROUND, size),
             )
             rows, counted = layout.rows[chosen], layout.counted(chosen)
-            given = context.start_frames(rows[..., 0].ravel()) if grid else starts[layout.segment[chosen]]
             return {
                 "tape": layout.tape(chosen),
                 "entries": context.space.entries(rows),
                 "moved": draws
                 * (rng.random((ROUND, size, context.space.count)) - context.space.mean @ start.scaled),
-                "given": given.reshape(ROUND, size, 1, *given.shape[1:]) if grid else given,
+                "given": context.kind.given_starts(rows, starts[layout.segment[chosen]]),
                 "measured": np.where(counted, context.data.measured[rows], 1.0),
                 "weight": counted
                 / (context.data.sd[rows] * context.scale).reshape(*rows.shape, -1, *padding),

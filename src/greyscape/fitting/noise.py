@@ -88,13 +88,9 @@ def _sizes(fitted: Fitted, residual: np.ndarray) -> Float[np.ndarray, " residual
     objective, solution = fitted
     observations, context = objective.observations, objective.context
     squares, variance = residual**2 + 1e-300, np.ones(len(residual))
-    time = (
-        context.data.time[observations.row]
-        - context.data.time[objective.segments.first[observations.segment]]
-    )
     keys = (
         objective.means(solution),
-        time if context.dynamic else observations.row,
+        context.kind.progress(observations.row, objective.segments.first[observations.segment]),
         context.series[observations.row],
     )
     for name in np.unique(observations.name):

@@ -17,6 +17,7 @@ import numpy as np
 from greyscape.data.segments import Segments
 from greyscape.fitting import accuracy, chaos, shooting, thresholds
 from greyscape.fitting.context import Context
+from greyscape.fitting.kinds import LEAST_SAMPLED
 from greyscape.fitting.locators import locators
 from greyscape.fitting.objective import Fitted, Objective, Solution
 from greyscape.fitting.optimise import Marquardt
@@ -255,9 +256,7 @@ def _on_more_rows(
     """The best optima of a sample, fitted to the whole. One that `earlier` has reached starts from there."""
     own, all_rows = ((o.segments.stop - o.segments.first).max() for o in (sample, whole))
     cut = own < all_rows
-    stages = shooting.stages(
-        whole, whole.context.telling // shooting.LEAST_SAMPLED if cut else whole.layout.slots
-    )
+    stages = shooting.stages(whole, whole.context.telling // LEAST_SAMPLED if cut else whole.layout.slots)
     found = []
     for optimum in (s for s in optima[:CARRIED] if s.loss < optima[0].loss + CONTENDS):
         if earlier and np.abs(earlier.fitted.solution.scaled - optimum.scaled).max() < APART:

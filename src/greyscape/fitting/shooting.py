@@ -17,8 +17,6 @@ SHORTEST_IF_FIXED, SHORTEST, MEASUREMENTS_PER_START = 4, 10, 3
 start."""
 GROWTH = 5
 """How many times longer the segments are at each stage."""
-LEAST_SAMPLED, LEAST_FRAMES = 4, 4
-"""Segments in a sample, so that no one stretch stands for all; and frames of a field, so that it moves."""
 
 
 def lost(joined: Fitted, short: Fitted) -> bool:
@@ -66,14 +64,4 @@ def within(context: Context, segments: Segments, residuals: int, rng: np.random.
         segments = replace(segments, stride=int(min(segments.stride * excess, context.longest_stride)))
     if segments.lengths.sum() <= rows:
         return side_by_side(context, segments)
-    if context.data.grid and context.dynamic:
-        # A field's first frames are kept, as they need no start but their own.
-        return sample(
-            replace(segments, stop=np.minimum(segments.stop, segments.first + max(rows, LEAST_FRAMES))),
-            rows,
-            rng,
-        )
-    if segments.lengths.max() > rows // LEAST_SAMPLED:
-        length = min(context.telling // segments.stride, rows // 2)
-        segments = cut(segments, max(length, LEAST_TELLING))
-    return side_by_side(context, sample(segments, rows, rng))
+    return side_by_side(context, sample(context.kind.to_sample(segments, rows), rows, rng))

@@ -23,13 +23,8 @@ DRAWS, BATCH = 48, 8
 def scattered(context: Context, count: int, rng: np.random.Generator) -> list[Solution]:
     """Points spread over the ranges, and over the likely sizes of the starts that nothing shows."""
     parameters, initial = len(context.system.parameters), context.system.initial
-    blind = []
-    if context.dynamic and not context.data.grid:
-        blind = [
-            k
-            for k, start in enumerate(initial)
-            if start.kind == "estimated" and np.isnan(context.guess[:, k]).all()
-        ]
+    unseen = np.flatnonzero(np.isnan(context.kind.guess).all(axis=0))
+    blind = [k for k in unseen.tolist() if initial[k].kind == "estimated"]
     typical = float(np.nanmean(np.abs(context.data.measured[:TYPICAL_ROWS]))) if blind else 0.0
     candidates = []
     for point in spread_points(count, parameters + len(blind), rng.random(parameters + len(blind))):

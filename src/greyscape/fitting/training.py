@@ -15,6 +15,7 @@ from greyscape.data.segments import Segments, cut
 from greyscape.fitting import search
 from greyscape.fitting.baseline import Baseline
 from greyscape.fitting.context import Context
+from greyscape.fitting.kinds import HORIZON, Ode
 from greyscape.fitting.minibatch import ROUND, Minibatch, Penalty, Schedule, needs_float64, regularize
 from greyscape.fitting.monitor import Monitor
 from greyscape.fitting.objective import Fitted, Objective, Solution
@@ -26,10 +27,6 @@ from greyscape.model.predictors import Simulation
 from greyscape.model.structure import Model
 from greyscape.study.errors import StudyError
 from greyscape.study.expressions import Expr
-
-HORIZON = 8
-"""The least number of rows in a training segment, where series are long enough to be cut."""
-
 
 WIDTH, RATE = 32, 0.03
 """Muon's learning rate for layers of this width. It falls with the root of the width."""
@@ -73,10 +70,10 @@ class Trainer:
         if len(context.state_columns) < context.start_count:
             short = objective.on(cut(self.base.segments, HORIZON // 2))
             starts_alone = replace(search.ROUGH, iterations=5, fixed={PARAMETERS: True})
-            solution = short.solve(replace(solution, states=context.guess), starts_alone)
+            solution = short.solve(replace(solution, states=context.kind.guess), starts_alone)
         assert solution.states is not None
         measured = np.isin(np.arange(context.start_count), list(context.state_columns))
-        return replace(solution, states=np.where(measured, context.guess, solution.states))
+        return replace(solution, states=np.where(measured, context.kind.guess, solution.states))
 
     def fresh(self, model: Model, start: Solution) -> Solution:
         """`start` with a new network, whose output is zero at its parameters."""
@@ -142,20 +139,11 @@ class Trainer:
     ) -> Solution:
         """On large data, one-step windows come first, as they are cheap; then the whole horizon."""
         context, options, plan = self.context, self.context.spec.fit, self.context.plan
-        restartable = all(context.read_off) if context.data.grid else context.all_fixed
-        if context.cuttable:
-            segments = cut(segments, HORIZON)
-        elif context.data.grid:
-            length = plan.field_segment(context.cells)
-            segments = (
-                context.windows(segments.used, length, length)
-                if restartable
-                else replace(segments, stop=np.minimum(segments.stop, segments.first + 4 * length))
-            )
+        segments, kind = context.kind.to_train(segments), context.kind
         stages = [(segments, 1.0, WARM_RATE if warm else 1.0)]
-        if plan.may_train and context.dynamic and restartable and not (context.encodes or warm):
+        if plan.may_train and isinstance(kind, Ode) and kind.restartable and not (context.encodes or warm):
             stages = [
-                (context.windows(segments.used, 1, 1), ONE_STEP_SHARE, 1.0),
+                (kind.windows(segments.used, 1, 1), ONE_STEP_SHARE, 1.0),
                 (segments, 1 - ONE_STEP_SHARE, HORIZON_RATE),
             ]
         solution = start

@@ -88,17 +88,22 @@ def needs_second_order(study: Study, columns: Collection[str]) -> list[str]:
     return keys
 
 
-def check_noise(study: Study, columns: Collection[str]) -> None:
-    """The noise goes with the rest of the study."""
+def trained_by(study: Study) -> list[str]:
+    """What in the study asks for a network that trains on minibatches."""
     spec, fit = study.spec, study.spec.fit
-    trains = [
+    keys = [
         f"fit.{key}"
         for key in ("penalty", "latent", "width", "depth", "activation", "epochs")
         if getattr(fit, key)
     ]
-    trains += [f'adapt = "{fit.adapt}"'] * (fit.adapt in ("learned", "none"))
-    trains += ["a network of your own"] * (study.network is not None)
-    trains += ['per = "window"'] * any(own.per == "window" for own in spec.parameters.values())
+    keys += [f'adapt = "{fit.adapt}"'] * (fit.adapt in ("learned", "none"))
+    keys += ["a network of your own"] * (study.network is not None)
+    return keys + ['per = "window"'] * any(own.per == "window" for own in spec.parameters.values())
+
+
+def check_noise(study: Study, columns: Collection[str]) -> None:
+    """The noise goes with the rest of the study."""
+    spec, trains = study.spec, trained_by(study)
     for key in needs_second_order(study, columns) if trains else ():
         raise StudyError(
             f"{study.origin}, {key}: this does not go with {listed(trains)}, whose network trains on "

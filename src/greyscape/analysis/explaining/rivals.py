@@ -247,7 +247,9 @@ def _on_more_rows(search: Search, best: Judged) -> Judged:
             bench,
             longest=int(few.segments.counts().max()) * few.segments.stride // bench.sample.segments.stride,
         )
-    shown = replace(best.trial.fitted.solution, states=context.shown_states(bench.fit.theory.solution.states))
+    shown = replace(
+        best.trial.fitted.solution, states=context.kind.shown_states(bench.fit.theory.solution.states)
+    )
     trial = replace(search, bench=bench).fit(best.trial.edits, shown, optimiser=OPENING)
     lost = not np.isfinite(trial.deviance) or shooting.lost(trial.fitted, best.trial.fitted)
     return best if lost else Judged(bench.fit, trial)
