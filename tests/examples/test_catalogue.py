@@ -14,7 +14,13 @@ from greyscape.study.study import Study
 pytestmark = pytest.mark.quick
 
 SMALL = {"series": 5, "test_series": 1, "size": 8, "frames": 3}
-SIMULATED = {"toy": {}, "damped_pendulum": {}, "reaction_diffusion": SMALL, "damped_wave": SMALL}
+SIMULATED = {
+    "toy": {},
+    "epidemic": {},
+    "damped_pendulum": {},
+    "reaction_diffusion": SMALL,
+    "damped_wave": SMALL,
+}
 
 
 def contents(folder):

@@ -284,7 +284,7 @@ def statistics(results: Results) -> list[list[str]]:
         [cell.removesuffix(".0") for cell in counts],
         *(
             [
-                f"noise {key.replace('_', ' ')} of {name}",
+                f"{'noise sd' if key == 'sd' else key.replace('_', ' ')} of {name}",
                 *(rounding.plain(own["noise"][name][key]) for own in models.values()),
             ]
             for name, described in models["theory"]["noise"].items()
