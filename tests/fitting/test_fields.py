@@ -37,3 +37,13 @@ def test_an_unstable_step_is_shortened():
 def test_a_forecast_starts_from_a_frame_with_dead_cells():
     study, _ = problems.study("rod", informed=True)
     assert gs.fit(study).core.validation["hybrid"]["T"] < 2 * 0.3
+
+
+def test_a_noisier_first_frame_is_not_taken_for_a_missing_term():
+    from benchmarks.trust.systems import SYSTEMS
+    from greyscape.analysis.missing import anything_missing
+    from greyscape.api.numerics import computing
+
+    with computing():
+        fits = (gs.fit(SYSTEMS["heat_field"].study(seed, "uneven"), seed=seed) for seed in range(200, 210))
+        assert min(anything_missing(fit.core).p_value for fit in fits) > 0.01

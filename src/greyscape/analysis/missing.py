@@ -11,7 +11,6 @@ from greyscape.data.segments import Segments
 from greyscape.fitting import shooting
 from greyscape.fitting.evidence import Spectrum
 from greyscape.fitting.fit import Fit
-from greyscape.fitting.kinds import Field
 from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.posterior import Curvature, Posterior
 from greyscape.fitting.unknowns import HEADS
@@ -51,17 +50,27 @@ def smaller(objective: Objective, residuals: int) -> Objective:
     return objective if segments is objective.segments else objective.on(segments)
 
 
-def _start_errors(fitted: Fitted, rng: np.random.Generator) -> np.ndarray | float:
-    """What the noise that is left in the first frames of fields does to the residuals, for each draw."""
-    objective, solution = fitted
+def _start_errors(posterior: Posterior, rng: np.random.Generator) -> np.ndarray | float:
+    """What the noise that is left in the first frames of fields does to the residuals, for each draw.
+
+    In each cell it is taken to be as large as in the next frame, since noise may vary in space and time.
+    """
+    objective, solution = posterior.curvature.fitted
     context, observations = objective.context, objective.observations
-    if not isinstance(context.kind, Field):
+    if not context.data.grid:
         return 0.0
-    sizes = np.array(
-        [context.kind.frame_noise.get(state, 0.0) for state in range(len(context.system.initial))]
-    )
-    shape = (len(objective.layout.rows), *context.data.grid, len(sizes))
-    errors = (np.moveaxis(rng.normal(size=shape) * sizes, -1, 1) for _ in range(SIMULATED_FRAMES))
+    first, lanes = ~observations.follows, len(objective.layout.rows)
+    slot, what = np.divmod(observations.place[first], context.width)
+    levels = posterior.noise.sizes * solution.noise[observations.name] / observations.weight
+    slopes = observations.joined(own.likelihood.slope(own.measured) for own in observations.names)
+    by_name = np.zeros((lanes, context.width))
+    by_name[slot // objective.layout.slots, what] = (levels / slopes)[first]
+    sizes = np.zeros((lanes, len(context.system.initial), *context.data.grid))
+    for state, column in context.state_columns.items():
+        sizes[:, state] = by_name.reshape(lanes, -1, *context.data.grid)[:, column] * bool(
+            context.read_off[state]
+        )
+    errors = (rng.normal(0, sizes) for _ in range(SIMULATED_FRAMES))
     effects = np.array(
         [objective.residuals(solution, objective.expected(solution, error)) for error in errors]
     )
@@ -75,7 +84,7 @@ def _test(base: Fitted, model: Model, correction: Correction) -> Test:
     The noise is drawn in two ways, by flipping the residuals' signs and as AR(1), and the larger p counts.
     """
     objective = smaller(base.objective, base.objective.context.plan.tested_sample)
-    posterior = Posterior(Curvature(fitted := Fitted(objective, base.solution)))
+    posterior = Posterior(Curvature(Fitted(objective, base.solution)))
     wider, solution = replace(objective, model=model), replace(base.solution, correction=correction)
     known = np.arange(len(correction.weights)) < posterior.curvature.unknowns.index(HEADS).size
     free = wider.unknowns(solution).only(HEADS, ~known)
@@ -89,7 +98,7 @@ def _test(base: Fitted, model: Model, correction: Correction) -> Test:
         residual * rng.choice([-1.0, 1.0], size=(len(residual), DRAWS)),
         posterior.noise.draw(DRAWS, rng),
     )
-    starts = _start_errors(fitted, rng)
+    starts = _start_errors(posterior, rng)
     beaten = max(
         np.sum(spectrum.best(posterior.unexplained(draw + starts))[0] >= gain - 1e-9) for draw in draws
     )

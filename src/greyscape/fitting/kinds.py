@@ -229,7 +229,7 @@ class Field(Ode):
         return bool(self.context.system.equations.grid and self.context.system.equations.grid.periodic)
 
     @once
-    def frame_noise(self) -> dict[int, float]:
+    def _frame_noise(self) -> dict[int, float]:
         """Of each measured state."""
         context, data = self.context, self.context.data
         first = [
@@ -249,7 +249,7 @@ class Field(Ode):
         for state, column in context.state_columns.items():
             starts[:, state] = frames.filled(context.data.measured[first, column])
             if context.system.initial[state].kind == "estimated":
-                starts[:, state] = frames.denoised(starts[:, state], self.frame_noise[state], self._periodic)
+                starts[:, state] = frames.denoised(starts[:, state], self._frame_noise[state], self._periodic)
         return starts.reshape(*rows.shape[:-1], 1, *starts.shape[1:])
 
     def reads_start(self, state: int) -> bool:
