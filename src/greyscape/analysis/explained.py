@@ -76,10 +76,12 @@ def _polished(fit: Fit, explanation: Explanation) -> Fit:
     objective = replace(objective, predictor=accuracy.for_search(objective, [start]))
     if objective.layout.estimated.any() or context.system.equations.process:
         start = objective.solve(start, replace(POLISH, fixed={PARAMETERS: True}))
+    # A long record's estimates come from shorter segments than these, and are the ones that were reported.
+    polish = replace(POLISH, fixed={PARAMETERS: len(theory.segments) > len(context.segments(context.used))})
     fitted, accurate = accuracy.checked(
-        Fitted(objective, objective.solve(start, POLISH)),
+        Fitted(objective, objective.solve(start, polish)),
         hybrid.SOLVER_SHARE,
-        lambda o, s: o.solve(s, POLISH),
+        lambda o, s: o.solve(s, polish),
     )
     return Fit(
         seed=fit.seed,
