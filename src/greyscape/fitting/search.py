@@ -328,6 +328,14 @@ def fit_theory(
         return _fit(context, rng, [found.solution], None, part_of)
 
 
+def polish_theory(context: Context, near: Fitted) -> Theory:
+    """With no search, from a fit of the same equations whose optimum is known to be near."""
+    objective = near.objective.on(near.objective.segments, context)
+    start = Fitted(objective, objective.solve(replace(near.solution, shapes=None), POLISH))
+    fitted, accurate = accuracy.checked(start, SOLVER_SHARE, lambda o, s: o.solve(s, POLISH), coarsen=False)
+    return Theory(fitted, np.zeros((0, 1 + len(context.space.owner))), accurate, confirmed=True)
+
+
 def fit_at(context: Context, scaled: np.ndarray) -> Fitted:
     """The theory at these entries, with its starts and noise levels fitted."""
     objective = Objective.of(

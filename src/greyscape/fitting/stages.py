@@ -20,7 +20,7 @@ from greyscape.fitting.fit import FAILURES, Fit, Unfinished, equation_weights
 from greyscape.fitting.forecast import HeldOut, clearly_better
 from greyscape.fitting.monitor import Monitor
 from greyscape.fitting.objective import Fitted, Objective, Status
-from greyscape.fitting.search import Theory, fit_theory
+from greyscape.fitting.search import Theory, fit_theory, polish_theory
 from greyscape.fitting.training import Trainer
 from greyscape.model import structure
 from greyscape.model.absorption import absorbed, suspects
@@ -235,10 +235,15 @@ def _theory_alone(job: Job, theory: Theory, held: HeldOut, blind: Baseline) -> F
     )
 
 
-def fit_edited(context: Context, seed: int, admits: Callable[[Fitted], bool] | None = None) -> Fit | None:
-    """A study that edits another, with no validation. None if its theory is not one that it `admits`."""
+def fit_edited(
+    context: Context, seed: int, admits: Callable[[Fitted], bool] | None, near: Fitted | None
+) -> Fit | None:
+    """A study that edits another, with no validation. None if its theory is not one that it `admits`.
+
+    Given a fit that is `near` its own, it needs no search.
+    """
     job = Job(seed, Monitor())
-    theory = fit_theory(context, job.rng(THEORY), part_of=context)
+    theory = polish_theory(context, near) if near else fit_theory(context, job.rng(THEORY), part_of=context)
     if admits and not admits(theory.fitted):
         return None
     base = Baseline(theory.fitted, seed)

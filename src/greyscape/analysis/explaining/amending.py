@@ -83,7 +83,12 @@ def _fitted(fit: Fit, amendment: Amendment) -> Fit | None:
         guesses | amendment.keys, fit={"solver": context.spec.fit.solver}
     )
     context = restated(context.without(amendment.aside), study)
-    return fit_edited(context, fit.seed, amendment.holds if amendment.early else None)
+    return fit_edited(
+        context,
+        fit.seed,
+        amendment.holds if amendment.early else None,
+        fit.theory if amendment.slight else None,
+    )
 
 
 def _told(answer: Answer, amendment: Amendment, fit: Fit, amended: Fit) -> Answer:

@@ -68,6 +68,8 @@ class Amendment(NamedTuple):
     """Whether such a fit bears it out."""
     early: bool = False
     """Whether the theory alone must do so too, before any time goes into the nets."""
+    slight: bool = False
+    """Whether it only weighs the rows anew, which leaves the theory's optimum near."""
     decisive: Callable[[Fitted], bool] = lambda _: False
     """Whether such a fit leaves no room for an explanation without it."""
     aside: Int[np.ndarray, " rows"] = np.zeros(0, int)
@@ -178,6 +180,7 @@ def _of_the_noise(context: Context, families: dict[int, str], aside: np.ndarray,
         len(families),
         lambda fitted: bool(borne_out(fitted)),
         early=not clear,
+        slight="student" not in families.values(),
         decisive=lambda fitted: any(gross(whole(fitted), index) for index in borne_out(fitted)),
         aside=aside,
     )
