@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
+from greyscape.model import integration
 from greyscape.model.integration import ERROR_ORDER, Control, adaptive_steps, fixed_steps, stepper
 
 pytestmark = pytest.mark.quick
@@ -54,3 +55,14 @@ def test_the_stiff_solver_follows_robertsons_reactions():
 
 def test_a_blow_up_is_never_a_number():
     assert not np.isfinite(adaptive("adaptive", lambda t, y, _: [y[0] ** 2], [1.0], 2.0, 1e-6)).any()
+
+
+@pytest.mark.quick
+def test_the_stiff_solvers_inverse_pivots_and_calls_no_lapack():
+    matrix = np.random.default_rng(0).normal(size=(6, 6)) * (1 - np.eye(6))
+    with jax.enable_x64(True):
+        assert np.asarray(integration._inverse(matrix)) == pytest.approx(np.linalg.inv(matrix), abs=1e-10)
+        slopes = jax.jacfwd(integration._inverse)(matrix)
+        assert np.asarray(slopes) == pytest.approx(np.asarray(jax.jacfwd(jnp.linalg.inv)(matrix)), abs=1e-8)
+        step = jax.jit(lambda y: integration.rodas_step(lambda t, y, _: [-y[1], y[0] ** 2], 0.0, y, 0.1))
+        assert "lapack" not in step.lower(jnp.ones(2)).as_text()

@@ -84,6 +84,27 @@ def _stacked(rates: Rates) -> Callable[..., Array]:
     return lambda t, y, step: jnp.stack(rates(t, list(y), step))
 
 
+@jax.custom_jvp
+def _inverse(matrix: Array) -> Array:
+    """Gauss–Jordan with partial pivoting.
+
+    JAX's own hands a batch to LAPACK on XLA's threads and waits there, so two programs at once can deadlock.
+    """
+    rows = jnp.arange(len(matrix))[:, None]
+
+    def eliminate(k: Array, work: Array) -> Array:
+        chosen = rows == jnp.argmax(jnp.where(rows[:, 0] >= k, jnp.abs(work[:, k]), -1.0))
+        pivot = jnp.where(chosen, work, 0.0).sum(axis=0)
+        work, pivot = jnp.where(chosen, work[k], work), pivot / pivot[k]
+        return jnp.where(rows == k, pivot, work - work[:, k, None] * pivot)
+
+    beside = jnp.hstack([matrix, jnp.eye(len(matrix), dtype=matrix.dtype)])
+    return lax.fori_loop(0, len(matrix), eliminate, beside)[:, len(matrix) :]
+
+
+_inverse.defjvps(lambda change, inverse, _: -inverse @ change @ inverse)
+
+
 def rodas_step(rates: Rates, t: Array, y: Array, h: Array) -> tuple[Array, Array]:
     """A linearly implicit step and its error. It has no inner iteration, so it differentiates cheaply."""
 
@@ -91,7 +112,7 @@ def rodas_step(rates: Rates, t: Array, y: Array, h: Array) -> tuple[Array, Array
         return h * jnp.append(_stacked(rates)(v[-1], v[:-1].reshape(y.shape), (t, h)), 1.0)
 
     start = jnp.append(y, t)
-    inverse = jnp.linalg.inv(jnp.eye(len(start), dtype=y.dtype) / _RODAS_GAMMA - jax.jacfwd(slope)(start))
+    inverse = _inverse(jnp.eye(len(start), dtype=y.dtype) / _RODAS_GAMMA - jax.jacfwd(slope)(start))
     table = jnp.asarray(_RODAS, y.dtype)
 
     def stage(index: Array, stages: Array) -> Array:
