@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from greyscape.analysis.explaining import amendments
 from greyscape.analysis.explaining.amendments import Amendment
+from greyscape.analysis.explaining.input_signs import of_the_inputs
+from greyscape.analysis.explaining.last_resorts import if_inadequate
+from greyscape.analysis.explaining.noise_signs import before_the_search
 from greyscape.analysis.explaining.rivals import MOST_LISTED, Found, Standing
 from greyscape.analysis.restating import restated, study_of
 from greyscape.fitting import thresholds
@@ -42,15 +44,15 @@ class Explainer:
     """A study with its nets, as one explanation."""
 
     def explain(self, fit: Fit, made: tuple[Amendment, ...] = ()) -> Answer:
-        noisy = list(self._tried(fit, amendments.before_the_search(fit), made))
+        noisy = list(self._tried(fit, before_the_search(fit), made))
         if noisy and noisy[0].decisive:
             return noisy[0]
         found = self.search(fit)
         answer = Answer(found.explanations, found.standing, found.best.trial.fitted)
-        for other in itertools.chain(noisy, self._tried(fit, amendments.of_the_inputs(found), made)):
+        for other in itertools.chain(noisy, self._tried(fit, of_the_inputs(found), made)):
             if (answer := _better(answer, other)).fitted is other.fitted:
                 return answer
-        others = () if answer.explanations.best else self._tried(fit, amendments.if_inadequate(found), made)
+        others = () if answer.explanations.best else self._tried(fit, if_inadequate(found), made)
         return next((other for other in others if other.explanations.best), answer)
 
     def _tried(self, fit: Fit, due: Iterable[Amendment], made: tuple[Amendment, ...]) -> Iterator[Answer]:
