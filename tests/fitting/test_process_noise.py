@@ -95,3 +95,15 @@ def test_it_is_found_with_no_key_set_and_widens_the_forecast(tmp_path):
     new = shaken(3, 1500)
     table = gs.load(tmp_path / "fit.npz").predict(new, "explanation").table
     assert 0.8 < np.mean((table["x_low"] < new["x"]) & (new["x"] < table["x_high"])) < 0.97
+
+
+def test_a_misfit_of_the_theory_does_not_leave_the_measurements_taken_as_exact():
+    t = np.linspace(0, 20, 150)
+    data = {"t": t, "n": np.random.default_rng(1).normal(10 / (1 + 49 * np.exp(-0.6 * t)), 0.03)}
+    study = gs.Study(
+        equations="dn/dt = r*n", parameters={"r": (0.05, 2)}, data=data, time="t", process={"n": "estimate"}
+    )
+    found = gs.analyse(gs.fit(study)).to_dict()
+    assert found["statistics"]["hybrid"]["noise"]["n"]["sd"] == pytest.approx(0.03, rel=0.25)
+    assert found["parameters"]["r"]["verdict"] == "explained"
+    assert found["parameters"]["r"]["estimate"] == pytest.approx(0.6, rel=0.01)

@@ -30,7 +30,7 @@ def _noise(fitted: Fitted) -> dict[str, dict[str, float]]:
     objective, solution = fitted
     context, names = objective.context, objective.context.system.equations.measured
     levels = (
-        np.exp(solution.shakes[-len(names) :])
+        np.sqrt(solution.shakes[-len(names) :])
         if context.system.equations.process and solution.shakes is not None
         else solution.noise
     )
@@ -48,9 +48,9 @@ def _process(curvature: Curvature) -> dict[str, Any]:
     eq, unknowns = curvature.fitted.objective.model.equations, curvature.unknowns
     if not eq.process:
         return {}
-    logs, fitted = unknowns.blocks[SHAKES].value, unknowns.blocks[SHAKES].fitted
+    variances, fitted = unknowns.blocks[SHAKES].value, unknowns.blocks[SHAKES].fitted
     half = Posterior(curvature).half_widths(unknowns.whole({SHAKES: np.diag(1.0 * fitted)}))
-    sizes = np.exp(logs[:, None] + half[:, None] * np.array([0, -1, 1]))
+    sizes = np.sqrt(np.maximum(variances[:, None] + half[:, None] * np.array([0, -1, 1]), 0))
     return {
         "process": {
             eq.states[k]: {"estimate": own[0], "interval": own[1:]}

@@ -130,16 +130,19 @@ class Layout:
             extras={key: np.nan_to_num(column[rows].astype(float)) for key, column in data.extras.items()},
             window=np.nan_to_num(data.measured[rows].astype(float)) if context.encodes else None,
             bends=None if context.bends is None else context.bends[rows],
-            row=self._row(rows, segment >= 0),
+            row=self._row(lanes),
         )
 
-    def _row(self, rows: np.ndarray, real: np.ndarray) -> Row:
-        context = self.context
+    def _row(self, lanes: np.ndarray) -> Row:
+        context, rows, segment = self.context, self.rows[lanes], self.segment[lanes]
         if not context.system.equations.process:
-            return Row(context.periods.closes[rows], None, None)
-        heard = real & (self.segments.used & (True if context.heard is None else context.heard))[rows]
+            return Row(context.periods.closes[rows], None, None, None)
+        heard = (segment >= 0) & (self.segments.used & (True if context.heard is None else context.heard))[
+            rows
+        ]
+        measured = np.where(heard[..., None], context.data.measured[rows], np.nan)
         return Row(
-            None, np.where(heard[..., None], context.data.measured[rows], np.nan), context.data.sd[rows]
+            None, measured, context.data.sd[rows], self.begins[lanes] & self.estimated[segment].any(axis=-1)
         )
 
     def counted(self, lanes: np.ndarray) -> Bool[np.ndarray, "*lanes slots measured *grid"]:

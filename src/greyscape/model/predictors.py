@@ -46,7 +46,7 @@ class Guess(NamedTuple):
     starts: Float[np.ndarray, "lanes slots states *grid"]
     correction: Correction | Edits | None
     shakes: Float[np.ndarray, " shakes"]
-    """The sizes of a filter's noises."""
+    """The variances of a filter's noises."""
 
 
 class Simulation(NamedTuple):

@@ -34,6 +34,8 @@ class Row(NamedTuple):
     heard: Any
     """The measurements that a filter may use; NaN for the others."""
     sd: Any
+    opens: Any
+    """Whether a start is estimated here."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,9 @@ class KalmanFilter(Riders):
     """The continuous-discrete extended Kalman filter. The covariance P obeys dP/dt = FP + PFᵀ + Q, and is 0
     where a segment starts, since starts are unknowns of the fit."""
 
-    shakes: Float[Array, " shaken_and_measured"]
-    """The logarithms of the sizes of the process noise, and then of each measured name's level."""
+    shakes: Float[Array, " shakes"]
+    """The variances of the process noise; of each measured name's doubt where it `opens`; and of its
+    noise."""
 
     @property
     def _triangle(self) -> tuple[np.ndarray, np.ndarray]:
@@ -110,7 +113,7 @@ class KalmanFilter(Riders):
         shaken, count = np.array(self.equations.process.states), len(states)
         drift, slope = jax.linearize(lambda y: jnp.stack(values_at(list(y)).each[:count]), jnp.stack(states))
         spreading = jax.vmap(slope)(self._covariance(own))
-        shaking = jnp.zeros(count).at[shaken].set(jnp.exp(2 * self.shakes[: len(shaken)]))
+        shaking = jnp.zeros(count).at[shaken].set(self.shakes[: len(shaken)])
         return [*drift, *(spreading + spreading.T + jnp.diag(shaking))[self._triangle]]
 
     def at_row(
@@ -118,7 +121,10 @@ class KalmanFilter(Riders):
     ) -> tuple[States, Any]:
         """The measurements are taken one by one, so each one's error is independent of all before it."""
         assert self.equations.process
-        logs, levels = np.array(self.equations.process.logs), jnp.exp(self.shakes[-len(row.sd) :])
+        logs, (doubts, levels) = (
+            np.array(self.equations.process.logs),
+            self.shakes[-2 * len(row.sd) :].reshape(2, -1),
+        )
 
         def even(values: Array) -> Array:
             return jnp.where(logs, jnp.log(jnp.where(logs, jnp.maximum(values, TINY), 1.0)), values)
@@ -129,7 +135,7 @@ class KalmanFilter(Riders):
 
         before, covariance = jnp.stack(states), self._covariance(own)
         slopes, (expected, spread) = jax.jacfwd(observe, has_aux=True)(before)
-        variances, heard = (levels * spread * row.sd) ** 2, ~jnp.isnan(row.heard)
+        variances, heard = levels * (spread * row.sd) ** 2 + row.opens * doubts, ~jnp.isnan(row.heard)
         measured = even(jnp.where(heard, row.heard, 1.0))
         y, kept, means, spreads = before, jnp.eye(len(before)), [], []
         for k, slope in enumerate(slopes):
