@@ -1,4 +1,4 @@
-# Each target sets up its own environment. They need only Python 3.11 or later, and make.
+# Each target sets up its own environment. They need only Python 3.14 or later, and make.
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
@@ -29,7 +29,7 @@ $(BIN)/python:
 # The baselines' times depend on PyTorch's version, so it is fixed.
 WANTS_core = --editable .
 WANTS_dev = --editable '.[dev]'
-WANTS_bench = --editable '.[bench]' torch==2.13.0
+WANTS_bench = --editable '.[bench]' torch==2.16.0
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(INSTALL) $(WANTS_$*)

@@ -1,7 +1,5 @@
 """Fit a theory with a neural correction, and learn which of its parameters to trust."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Fits of one study over seeds and settings, as independent jobs on local processes or a Dask cluster."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -142,9 +140,7 @@ def _plan(study: Study, seeds: int, vary: dict[str, Sequence[Any]], folder: Path
             yield _Job(variant, settings, seed, keep_in and keep_in / "jobs" / f"{digest}-{seed}.json")
 
 
-def _run_all(
-    due: list[_Job], jobs: int | None, scheduler: str | None
-) -> Generator[tuple[_Job, Any], None, None]:
+def _run_all(due: list[_Job], jobs: int | None, scheduler: str | None) -> Generator[tuple[_Job, Any]]:
     """Each job with its results, as they finish; with None if the processes that tried it died."""
     packed = cache(_pack)
     calls = {job: partial(_run, *packed(job.study), job.seed) for job in due}

@@ -1,7 +1,5 @@
 """Local processes for independent jobs. A death costs only one job, and none outlives its parent."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal
@@ -13,9 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
-
-Key = TypeVar("Key")
+from typing import Any
 
 ATTEMPTS = 2
 """A process may die by bad luck. If the next one dies of the same job, the job is the likely cause."""
@@ -26,7 +22,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def on_processes(calls: Mapping[Key, Callable[[], Any]], processes: int) -> Iterator[tuple[Key, Any]]:
+def on_processes[Key](calls: Mapping[Key, Callable[[], Any]], processes: int) -> Iterator[tuple[Key, Any]]:
     """Each key with what its call returned, as they finish; with None if every process that tried it died.
 
     A pool fails all its jobs when one of its processes dies, so each process has a pool of its own.
@@ -63,7 +59,7 @@ def _submit(pool: ProcessPoolExecutor, call: Callable[[], Any]) -> Future[Any]:
     try:
         with _interrupts_blocked():
             return pool.submit(call)
-    except (BrokenProcessPool, BrokenPipeError):  # Its process died between two jobs, or as it started.
+    except BrokenProcessPool, BrokenPipeError:  # Its process died between two jobs, or as it started.
         failed: Future[Any] = Future()
         failed.set_exception(BrokenProcessPool())
         return failed

@@ -23,7 +23,7 @@ def with_value(index, value):
     return changed
 
 
-def test_every_source_gives_the_same_fields(tmp_path):
+def test_netcdf_and_every_other_source_give_the_same_fields(tmp_path):
     cube = xr.Dataset({"u": (("run", "t", "x", "y"), U)}, {"t": T})
     np.savez_compressed(tmp_path / "d.npz", u=U, t=T, settings={"never": "loaded"})
     cube.to_netcdf(tmp_path / "d4.nc", engine="h5netcdf")

@@ -208,7 +208,7 @@ def test_a_formula_error_in_a_workbook_is_text_unless_it_means_missing(tmp_path)
         read(file)
 
 
-def test_parquet_and_arrays(tmp_path):
+def test_parquet_netcdf_and_arrays(tmp_path):
     FRAME.to_parquet(tmp_path / "d.parquet")
     np.savez(tmp_path / "d.npz", day=DAY, count=COUNT)
     FRAME.set_index("day").to_xarray().to_netcdf(tmp_path / "d.nc", engine="h5netcdf")

@@ -1,7 +1,5 @@
 """The next step for a parameter that depends on what is missing, in the study's own names."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -5,8 +5,6 @@ at most m·√(k²−1). With B the derivative of f_T along the absorbed directi
 moves θⱼ by at most m·√(k²−1)·√(G⁻¹)ⱼⱼ. Each equation has its own allowance, and their effects add.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Cheap stand-ins for a smooth, array-valued function of the parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

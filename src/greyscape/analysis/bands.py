@@ -5,8 +5,6 @@ noise did to the start of its series. The last two are drawn at random, as chang
 carried to each row by the model's derivatives. Every array of changes has a column for each draw.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

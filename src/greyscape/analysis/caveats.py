@@ -1,7 +1,5 @@
 """What the user should know of a prediction."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Coordinates along the directions in θ that the loss leaves open."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The model to predict with, at the parameter values that the user sets."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple

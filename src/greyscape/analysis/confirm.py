@@ -1,7 +1,5 @@
 """The guard against reusing data: an estimate made afresh on rows that no fit has seen."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

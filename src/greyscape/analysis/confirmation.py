@@ -1,7 +1,5 @@
 """What the log's `confirm`s mean for each parameter: its flag `confirmed`, and its verdict."""
 
-from __future__ import annotations
-
 import copy
 from statistics import NormalDist
 from typing import Any

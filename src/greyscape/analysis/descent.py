@@ -1,7 +1,5 @@
 """Many small minimisations at once. BFGS, which also copes with the kinks of `corr` and `normdif`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the data say of the theory and of the user's beliefs, and so what `allowed` may rest on."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The estimate under one regularizer, and how it moves with the noise in the data."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A fit's best explanation as a model of its own: a study with no nets, on the fit's data."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Everything that `results.json` says about a fit."""
 
-from __future__ import annotations
-
 import dataclasses
 import importlib.metadata
 import platform

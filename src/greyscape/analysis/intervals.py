@@ -1,7 +1,5 @@
 """Intervals of the entries: first order where that is good, and else from the profile of the loss."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A regularizer and the loss on grids: the whole range of one or two parameters, or slices of more."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
 

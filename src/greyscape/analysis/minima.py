@@ -1,7 +1,5 @@
 """All of a regularizer's minima, along the directions that the loss leaves open."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

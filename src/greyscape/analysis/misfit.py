@@ -5,8 +5,6 @@ each measured name is heard by four *witnesses*: a declared sd, replicates, the 
 from row to row, and a better model. Each gives a floor, and the chance of such residuals on noise alone.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -160,7 +158,8 @@ def wild(fitted: Fitted, name: int, limit: float) -> list[int]:
 
     nearby = ndimage.maximum_filter1d(ndimage.median_filter(sizes, NEIGHBOURS + 1), NEIGHBOURS + 1)
     found = np.flatnonzero(sizes > limit * np.maximum(nearby, typical))
-    rows = objective.observations.row[own.index][found[np.argsort(-sizes[found])]]
+    worst_first = found[np.argsort(-sizes[found])]
+    rows = objective.observations.row[own.index][worst_first]
     return list(dict.fromkeys(rows.tolist()))
 
 

@@ -1,7 +1,5 @@
 """Is anything missing from the theory, and is anything missing that the nets as written cannot supply?"""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

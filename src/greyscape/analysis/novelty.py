@@ -1,7 +1,5 @@
 """How far new rows lie from the states and inputs that a fit has seen, in combination too."""
 
-from __future__ import annotations
-
 import numpy as np
 from jaxtyping import Float
 

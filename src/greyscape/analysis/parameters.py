@@ -1,7 +1,5 @@
 """What the results say of each parameter and derived value: estimate, allowed range and verdict."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

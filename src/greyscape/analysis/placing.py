@@ -1,7 +1,5 @@
 """A fit's adaptation on part of its data, or on other data, for a landscape of those alone."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 

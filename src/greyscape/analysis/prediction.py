@@ -1,7 +1,5 @@
 """Predictions for any data: their errors, their bands, and where they leave the states seen in the fit."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """The numbers that are reported, as functions of a problem's unknowns: entries, starts and derived values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

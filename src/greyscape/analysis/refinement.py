@@ -1,7 +1,5 @@
 """A forecast whose solver checks itself: other data or parameters may need finer steps than the fit did."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What the results say of one regularizer: its minima, its estimates, and warnings about it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

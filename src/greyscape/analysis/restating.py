@@ -1,7 +1,5 @@
 """The rows of one study, for another that edits it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any

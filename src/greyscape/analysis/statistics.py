@@ -1,7 +1,5 @@
 """The likelihood of a fitted model, and the criteria that compare models by it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A regularizer as a function of the parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

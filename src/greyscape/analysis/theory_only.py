@@ -1,7 +1,5 @@
 """The plain fit that the user would otherwise have made, and what even it cannot tell."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

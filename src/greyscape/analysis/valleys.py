@@ -1,7 +1,5 @@
 """Descending a surface from many starts, and telling points from valleys."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple

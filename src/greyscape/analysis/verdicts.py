@@ -1,7 +1,5 @@
 """A parameter's verdict, with what to do next in plain words."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

@@ -1,7 +1,5 @@
 """The values that the parameters' encoder reads off each window."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

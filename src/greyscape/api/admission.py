@@ -1,7 +1,5 @@
 """The data that a study is fitted to, and the refusals that need no fit. Imports no JAX."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Fitting a study, and what a fit can do."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """What a run inherits from the earlier ones in its folder: their log, and the rows that they have seen."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One regularizer over the parameters' ranges."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The settings under which every call computes."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

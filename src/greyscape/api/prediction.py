@@ -1,7 +1,5 @@
 """A prediction, labelled in the user's names."""
 
-from __future__ import annotations
-
 import math
 import os
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What a fit says of each parameter, with the log of what was explored and confirmed."""
 
-from __future__ import annotations
-
 import copy
 import json
 import os

@@ -1,7 +1,5 @@
 """A whole run, with its folder of results."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The commands. Each imports what it needs itself, so that `--help` and `check` never wait for JAX."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import textwrap

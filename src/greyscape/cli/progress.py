@@ -1,7 +1,5 @@
 """Progress on standard error: one live line in a terminal, and a line for each stage elsewhere."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Ending quietly on Ctrl-C and SIGTERM, whatever the command is doing."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

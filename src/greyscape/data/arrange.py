@@ -1,7 +1,5 @@
 """From `Rows` to a `Dataset`: order, replicates, gaps in inputs, doses, and where each series starts."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int

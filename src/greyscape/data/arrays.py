@@ -1,7 +1,5 @@
 """Named arrays: .npz, MATLAB and NetCDF files, xarray data sets and dicts."""
 
-from __future__ import annotations
-
 import math
 import zipfile
 from collections.abc import Collection, Mapping

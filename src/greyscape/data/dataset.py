@@ -1,7 +1,5 @@
 """The data of a study, as plain arrays."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

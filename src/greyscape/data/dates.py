@@ -1,7 +1,5 @@
 """The time column: numbers, dates or clock times."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 
@@ -202,8 +200,11 @@ _FORMAT = 'Say how they are written with `date_format` in [data], such as "%d/%m
 
 
 def _read(texts: pd.Series, pattern: str, place: str = "") -> pd.Series:
+    relative = texts.isin(("now", "today"))
+    if "%d" in pattern and not re.search("%[YyG]", pattern):
+        # Python refuses a day with no year. Clock times with no date fall in this one too.
+        texts, pattern = "1900 " + texts, "%Y " + pattern
     try:
-        relative = texts.isin(("now", "today"))
         return pd.to_datetime(texts.mask(relative), format=pattern, errors="coerce", utc=True).dt.as_unit(
             "us"
         )

@@ -1,7 +1,5 @@
 """Text files whose cells are set apart by commas, semicolons, tabs, bars or white space."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter

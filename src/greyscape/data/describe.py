@@ -1,7 +1,5 @@
 """What was understood of a study and its data, in plain lines."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a reading library raises on a damaged file, as a `StudyError`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,7 +11,7 @@ def reading(place: str, kind: str, extra: str = "") -> Iterator[None]:
     """`extra` is the optional part of greyscape that this kind of file needs."""
     try:
         yield
-    except (StudyError, MemoryError):
+    except StudyError, MemoryError:
         raise
     except ImportError as error:
         raise StudyError(

@@ -1,7 +1,5 @@
 """Recognising rows that were fitted before, though the file around them has been edited since."""
 
-from __future__ import annotations
-
 import zlib
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Closing rows that sum up the others, which would otherwise be fitted as measurements."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 

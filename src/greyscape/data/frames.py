@@ -4,8 +4,6 @@ A simulation from a noisy frame biases every rate that smooths or spreads it. St
 expected true value removes that bias, and a Wiener filter gives that value.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from jaxtyping import Float
 

@@ -1,7 +1,5 @@
 """Where a table begins. The study names its columns, so the header is the row in which those names appear."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence

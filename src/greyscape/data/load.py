@@ -1,7 +1,5 @@
 """A study's data, or new data for its fit, as a `Dataset`."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import json

@@ -1,7 +1,5 @@
 """Cells that are no plain measurement: the study's own marks for a gap, and values beyond a limit."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from typing import NamedTuple

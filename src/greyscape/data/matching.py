@@ -1,7 +1,5 @@
 """The one rule that links names to columns."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping, Sequence
 

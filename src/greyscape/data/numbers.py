@@ -1,7 +1,5 @@
 """Cells to numbers and labels. What could be read in two ways is never guessed in silence."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Rows in time: sorting them, joining those of one moment, and bridging gaps."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int

@@ -3,8 +3,6 @@
 No model is fitted, so the tests are blunt on purpose: pulses, doses and decays over decades pass them.
 """
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

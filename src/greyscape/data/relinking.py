@@ -1,7 +1,5 @@
 """Finding a fitted study's columns in other data."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Rows that were pasted in more than once, and would count as independent measurements."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

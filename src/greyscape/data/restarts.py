@@ -1,7 +1,5 @@
 """Time that goes back from one row to the next: several runs in a table, a clock that wraps, or disorder."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 

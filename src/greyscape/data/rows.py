@@ -1,7 +1,5 @@
 """The rows of all sources together, in the order read."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 

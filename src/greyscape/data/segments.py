@@ -1,7 +1,5 @@
 """Runs of rows that are each simulated from one start: whole series, windows, or shooting intervals."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Checks that the data can bear the study."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from greyscape.data.dataset import Dataset

@@ -1,7 +1,5 @@
 """Which rows are held out, and data sets with some rows taken away."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

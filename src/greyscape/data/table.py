@@ -1,7 +1,5 @@
 """One table of cells, as read from a file, a sheet or a frame."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace

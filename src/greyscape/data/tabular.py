@@ -1,7 +1,5 @@
 """From tables to `Rows`."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from functools import cached_property

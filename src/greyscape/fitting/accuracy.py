@@ -1,7 +1,5 @@
 """Choosing the solver and its step, by refining until the answer stands still."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace

@@ -5,8 +5,6 @@ Along a *shifted* parameter the states stay where they are, and only the terms a
 takes a few warm steps, always from the stored fit.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

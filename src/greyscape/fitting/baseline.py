@@ -3,8 +3,6 @@
 Inputs and outputs are standardised, so no result depends on a unit.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 

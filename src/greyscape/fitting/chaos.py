@@ -1,7 +1,5 @@
 """Telling a chaotic theory, whose series no fit can follow from one start, and cutting them into windows."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

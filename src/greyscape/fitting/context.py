@@ -1,7 +1,5 @@
 """A study's equations and data, with what every objective on them needs."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """How densely a series is sampled, for what happens in it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

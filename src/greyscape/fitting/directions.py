@@ -1,7 +1,5 @@
 """The directions in θ in which the nets make up for a change, so that the loss cannot decide."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How strongly the data call for the nets: the evidence of a linearised model, by the heads' prior."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the search for explanations found, as plain values that a saved fit holds."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

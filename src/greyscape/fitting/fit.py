@@ -1,7 +1,5 @@
 """A whole fit: the theory alone and the hybrid, and how each forecast unseen rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Simulating rows that a fit has not seen, and scoring the result."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -98,7 +96,8 @@ def _warm_rows(objective: Objective, warmup: Warmup) -> Segments:
     rules: dict[Warmup, Any] = {"averaged": several, "brief": np.where(hidden > 0, several, 1)}
     wanted = np.minimum(rules.get(warmup, warmup), counts) * unknown.any(axis=1)
     if (blind := np.flatnonzero(unknown.any(axis=1) & (wanted == 0))).size:
-        label = context.data.labels[context.series[segments.first[blind[0]]]]
+        row = segments.first[blind[0]]
+        label = context.data.labels[context.series[row]]
         state = objective.model.equations.states[unknown[blind[0]].argmax()]
         raise StudyError(
             f"Series `{label}` has no measurement to start "

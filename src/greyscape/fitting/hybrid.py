@@ -1,7 +1,5 @@
 """The hybrid by second-order steps: set the heads' ridge by the evidence, then relax it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

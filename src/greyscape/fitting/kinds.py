@@ -1,8 +1,6 @@
 """The three kinds of study, and all that a fit does differently for each: how rows become segments, and where
 a segment starts."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 

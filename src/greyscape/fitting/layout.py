@@ -1,7 +1,5 @@
 """Segments folded into the lanes of a tape, and the place of each residual in it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The published method, in which the network sees θ; and the classical penalised fit, for comparison."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Linearised least squares whose unknowns are a few shared ones and very many local ones."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

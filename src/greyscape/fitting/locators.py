@@ -4,8 +4,6 @@ Such a parameter has as many local optima as the data have widths or cycles, so 
 best. This module finds them in the equations, and says which of their values are worth trying.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple

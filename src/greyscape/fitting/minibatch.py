@@ -1,7 +1,5 @@
 """Training whole networks on minibatches: Muon for the matrices, Adam for the rest."""
 
-from __future__ import annotations
-
 import functools
 import math
 import time

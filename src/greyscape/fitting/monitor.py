@@ -1,11 +1,6 @@
 """What watches a long fit: progress, and checkpoints. The numerics know only this interface."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TypeVar
-
-Tree = TypeVar("Tree")
 
 
 class Monitor:
@@ -14,14 +9,14 @@ class Monitor:
     def step(self, stage: str, share: float | None = None) -> None:
         """`share` of this stage is done."""
 
-    def stage(self, name: str, compute: Callable[[], Tree]) -> Tree:
+    def stage[Tree](self, name: str, compute: Callable[[], Tree]) -> Tree:
         """What `compute` gives, or gave in an interrupted run: a tree of fits, arrays and numbers."""
         return compute()
 
     def keep(self, name: str, arrays: object, *, always: bool = False) -> None:
         """Offer a tree of arrays for a checkpoint."""
 
-    def recall(self, name: str, default: Tree) -> Tree:
+    def recall[Tree](self, name: str, default: Tree) -> Tree:
         """The tree that an interrupted run kept under this name, in the structure of `default`."""
         return default
 

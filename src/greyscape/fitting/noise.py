@@ -1,7 +1,5 @@
 """What a fit's residuals say of the noise: its size at each measurement, and its AR(1) correlation."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 The theory alone, the hybrid, the network alone and a candidate formula differ only in their `Model`.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The measurements that an objective counts, and their likelihood given what a model expects."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple

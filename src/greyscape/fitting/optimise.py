@@ -1,7 +1,5 @@
 """Levenberg–Marquardt with bounds and linear constraints: the one second-order optimiser."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

@@ -4,8 +4,6 @@ A *number* is one measured value: a cell of a table, or of a field's frame. Each
 smoothly with the size, so data just above one are treated like data just below it.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The loss around a fit, and the one rule for the uncertainty of anything computed from it: a sandwich."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -3,8 +3,6 @@
 A refitted landscape, a prediction at other values, an open side and a lopsided interval are all this.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Scanning each position or frequency across its range, with the other unknowns solved for."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

@@ -7,8 +7,6 @@
 A theory that proves chaotic on the way is searched again, on windows.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

@@ -6,8 +6,6 @@ start could pass through it exactly, and the likelihood would then grow without 
 A misfit can drive one to 0. In its logarithm nothing would pull it back once the nets have mended that.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Multiple shooting: fit short segments first, since one long shot sticks in the wrong period."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -3,8 +3,6 @@
 On even rows that is within 0.1% of band-limited interpolation up to a fifth of the sampling rate.
 """
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The fitted parameters. Each is handled *scaled*: as its place from 0 to 1 on its range's own scale."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real

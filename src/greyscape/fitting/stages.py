@@ -4,8 +4,6 @@ Each fit is a function of the data that it is given. Validation fits get data fr
 measurements are gone. The fits to all the data may start from those, never the reverse.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Where a search starts from: points over the ranges, and new combinations of the optima that it has."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

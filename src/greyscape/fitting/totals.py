@@ -1,7 +1,5 @@
 """Where each measured total begins and ends."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

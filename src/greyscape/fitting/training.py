@@ -1,7 +1,5 @@
 """Recipes for the networks that train on minibatches: deep ones, the learned adaptation, and encoders."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import Any

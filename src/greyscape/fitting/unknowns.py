@@ -1,7 +1,5 @@
 """The unknowns of a fit, as named blocks. This is the only code that knows where each lies in a vector."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

@@ -3,8 +3,6 @@
 For such a parameter the whole right-hand side g is the same at every value, so f_D(θ) = g − f_T(θ).
 """
 
-from __future__ import annotations
-
 import functools
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ Interval arithmetic bounds each switch's argument over a stretch of time. If no 
 the stretch has no switch, however narrow. A breakpoint has a derivative, so a switch's time can be fitted.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable

@@ -1,16 +1,12 @@
 """Values that are computed once, however many threads ask for them."""
 
-from __future__ import annotations
-
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
-
-Value = TypeVar("Value")
+from typing import Any
 
 
-class once(Generic[Value]):
+class once[Value]:
     """Like `functools.cached_property`, but a second thread waits for the first one's value."""
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
@@ -43,7 +39,7 @@ class Cache:
         self._size, self._lock = size, threading.Lock()
         self._promises: OrderedDict[Hashable, _Promise] = OrderedDict()
 
-    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+    def get[Value](self, key: Hashable, compute: Callable[[], Value]) -> Value:
         with self._lock:
             promise = self._promises.setdefault(key, _Promise(compute))
             self._promises.move_to_end(key)

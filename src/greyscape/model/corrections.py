@@ -9,8 +9,6 @@
 They are JAX's own dataclass trees. Equinox modules would add a tenth of a second to every command's start.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -277,5 +275,5 @@ def _frozen_tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (body, head, inputs), (_, head_change, input_changes) = primals, tangents
     phi, backward = jax.vjp(body.features, inputs)
     (slopes,) = backward(jnp.broadcast_to(head, phi.shape))
-    change = sum(map(jnp.multiply, slopes[0], input_changes[0]), jnp.inner(head_change, phi))
+    change = sum(map(jnp.multiply, slopes[0], input_changes[0], strict=False), jnp.inner(head_change, phi))
     return phi @ head, change + jnp.sum(slopes[1] * input_changes[1], axis=-1) if slopes[1].size else change

@@ -5,10 +5,8 @@ is cut where it meets the surface, and goes on from there. Where both sides push
 friction does on a body at rest, the states slide along it with Filippov's mixture of the two sides' rates.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +14,6 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from greyscape.model.integration import Interval, Rates, States, Step, Stepper
-
-Tree = TypeVar("Tree")
 
 SECANT_STEPS = 4
 """Towards one crossing. Three make its error smaller than that of a fourth-order step."""
@@ -167,5 +163,5 @@ def crossing(stepper: Stepper, surfaces: Surfaces) -> Step:
     return step
 
 
-def _either(condition: Array, this: Tree, that: Tree) -> Tree:
+def _either[Tree](condition: Array, this: Tree, that: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), this, that)

@@ -7,8 +7,6 @@ A model has *sites* at which something may be put in, each written as a net. An 
 into one site, where h is one of a few shapes, and x, v and w are among the model's variables.
 """
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """A model's equations at one point: the rates, the measured names, and what each net sees."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple

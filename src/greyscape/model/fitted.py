@@ -1,7 +1,5 @@
 """A fitted model as an object: functions of time, states and inputs, in the user's units."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass

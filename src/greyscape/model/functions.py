@@ -1,7 +1,5 @@
 """The formula language on JAX, with slopes that stay finite where a value is."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Finite differences on a regular grid."""
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float

@@ -1,7 +1,5 @@
 """Advancing the states from one row to the next."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple

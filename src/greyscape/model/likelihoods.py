@@ -8,8 +8,6 @@ and a censored value has −2 log of the probability beyond its limit. Fisher sc
 the working residuals, so one optimiser serves every family. `xp` is NumPy or `jax.numpy`.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple

@@ -1,7 +1,5 @@
 """From a tape of rows to the model's value of each measurement, and to its derivatives."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax

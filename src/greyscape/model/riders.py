@@ -1,7 +1,5 @@
 """States that ride along with a model's own through the solver: running totals, and a filter's covariance."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple

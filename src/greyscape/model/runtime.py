@@ -1,26 +1,17 @@
 """Running compiled programs in float64 without touching the user's JAX settings."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from greyscape.workers import usable_cores
 
-Item = TypeVar("Item")
-Value = TypeVar("Value")
-
-_QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
-"""JAX 0.10's older code generator compiles a quarter faster, but its programs run at up to half the speed."""
 MOST_THREADS = 8
 """More only wait for Python's lock."""
-SMALL = 30_000
-"""With fewer numbers than this in its arguments, a program spends more time compiling than running."""
 MOST_PROGRAMS = 150
 """That stay in memory. JAX keeps every one, each maps up to a few hundred regions, and Linux ends a process
 that has 65,530. Those that are dropped come back from the cache on disk."""
@@ -37,31 +28,27 @@ def compiled(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]
             _traced.append(None)
             return function(*args)
 
-        quick = jax.jit(counted, static_argnums=static, compiler_options=_QUICK)
-        fast = jax.jit(counted, static_argnums=static)
+        program = jax.jit(counted, static_argnums=static)
 
         @functools.wraps(function)
         def run(*args: Any) -> Any:
             if len(_traced) > MOST_PROGRAMS:
                 _traced.clear()
                 jax.clear_caches()
-            # A field's arguments are only its first frame, however many follow.
-            fields = getattr(getattr(args[0], "equations", None), "grid", None)
-            small = not fields and sum(getattr(leaf, "size", 0) for leaf in jax.tree.leaves(args)) < SMALL
             with jax.enable_x64(True):
-                return jax.tree.map(np.asarray, (quick if small else fast)(*args))
+                return jax.tree.map(np.asarray, program(*args))
 
         return run
 
     return decorate
 
 
-def on_device(tree: Value) -> Value:
+def on_device[Value](tree: Value) -> Value:
     with jax.enable_x64(True):
         return jax.device_put(tree)
 
 
-def in_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+def in_parallel[Item, Value](function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
     """`map` on threads, which run side by side while XLA compiles or computes."""
     items = list(items)
     if len(items) < 2:

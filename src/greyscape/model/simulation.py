@@ -4,8 +4,6 @@ A *tape* is rows folded into lanes of equal length. A lane holds several segment
 are reset where one begins. So series of any lengths, and any cuts of them, run through one program.
 """
 
-from __future__ import annotations
-
 import functools
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -225,7 +223,7 @@ def simulate_lane(
             )
             return now._replace(y=y, control=control)
 
-        now = carried._replace(y=[*map(jnp.add, carried.y, before.jumps), *carried.y[count:]])
+        now = carried._replace(y=[*map(jnp.add, carried.y, before.jumps, strict=False), *carried.y[count:]])
         if cuts:
             row_clocks = jnp.asarray(setting.record[0]) if switches.lags else None
             gap = Gap(model, switches, names, here.span, before.clock[0], row_clocks)
@@ -237,7 +235,7 @@ def simulate_lane(
         if not reverse and method != "rk4":
             control = jax.tree.map(lambda new, old: jnp.where(here.begins, new, old), fresh, control)
         if limits is not None:
-            y = [*map(jnp.clip, y, *limits), *y[count:]]
+            y = [*map(jnp.clip, y, *limits, strict=False), *y[count:]]
         if slot.start is not None:
             y = [jnp.where(here.begins, new, old) for new, old in zip(slot.start, y, strict=True)]
         y, record = at_row(y, here, slot.scaled)

@@ -1,7 +1,5 @@
 """A `Model` says which parts of a study's equations are switched on. Each compiles once."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
@@ -120,7 +118,7 @@ def add_nets(
 
     equations = replace(
         eq,
-        rates=tuple(map(change, eq.states, eq.rates)),
+        rates=tuple(map(change, eq.states, eq.rates, strict=True)),
         definitions=tuple((key, change(key, formula)) for key, formula in eq.definitions),
         nets=eq.nets + nets,
     )

@@ -4,8 +4,6 @@ Halving steps that all miss a pulse changes nothing, so no check can find one. T
 where to look. `breakpoints` then finds the times, and `crossings` follows the states.
 """
 
-from __future__ import annotations
-
 import enum
 import functools
 import math

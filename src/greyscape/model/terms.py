@@ -1,7 +1,5 @@
 """The theory f_T and the correction f_D at the data's points, and the means that regularizers are made of."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -182,7 +180,9 @@ def _changed(trace: Trace, change: Array) -> tuple[Trace, Array]:
     """The trace with `change` added to its parameters and heads, and the part for the parameters."""
     heads = trace.correction.heads if trace.correction else []
     theta, *changes = lax.split(change, [trace.scaled.shape[1], *map(len, heads)])
-    correction = trace.correction and trace.correction._replace(heads=list(map(jnp.add, heads, changes)))
+    correction = trace.correction and trace.correction._replace(
+        heads=list(map(jnp.add, heads, changes, strict=False))
+    )
     return trace._replace(correction=correction, scaled=trace.scaled + theta), theta
 
 

@@ -1,8 +1,6 @@
 """The answer that leads the terminal, the page and a notebook: the values, their condition, and the
 rivals."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from greyscape.report import rounding, wording

@@ -1,7 +1,5 @@
 """What the page says about each figure: how to read it, and what was left out of it."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

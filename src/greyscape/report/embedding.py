@@ -1,7 +1,5 @@
 """The data inside a page: written so that nothing in them is markup, and read back by a later report."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

@@ -1,7 +1,5 @@
 """The equations as they were fitted."""
 
-from __future__ import annotations
-
 from greyscape.study.expressions import Expr, number
 from greyscape.study.printing import show
 from greyscape.study.system import System

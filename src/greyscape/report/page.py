@@ -1,7 +1,5 @@
 """The HTML report: one file, with its script, its style and its data."""
 
-from __future__ import annotations
-
 import base64
 from typing import Any
 

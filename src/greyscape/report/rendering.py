@@ -1,7 +1,5 @@
 """Filling in the templates. Whatever is put into one is escaped."""
 
-from __future__ import annotations
-
 import functools
 from importlib.resources import files
 from typing import Any

@@ -1,7 +1,5 @@
 """Numbers as text, with the digits that their uncertainty supports."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """A study's keys, written out as TOML."""
 
-from __future__ import annotations
-
 import json
 import re
 from pathlib import PurePath

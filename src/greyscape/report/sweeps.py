@@ -1,7 +1,5 @@
 """The page of a sweep: for each parameter, each seed's estimate and interval, by setting."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pandas as pd

@@ -1,7 +1,5 @@
 """Results as tables, and tables as CSV."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pandas as pd

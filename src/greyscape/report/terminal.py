@@ -1,7 +1,5 @@
 """Results as plain text of 80 columns, with no colours or other control characters."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any

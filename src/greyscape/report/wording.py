@@ -1,7 +1,5 @@
 """What the results say, in words that the terminal, the page and notebooks share."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

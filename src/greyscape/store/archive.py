@@ -1,7 +1,5 @@
 """A tree of JSON values and arrays as one file: a zip of an index, named `.npy` arrays and a checksum."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json

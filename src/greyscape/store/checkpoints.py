@@ -1,7 +1,5 @@
 """A long fit's progress on disk, so that running it again resumes."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import importlib.metadata

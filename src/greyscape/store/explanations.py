@@ -1,7 +1,5 @@
 """The explanations of a fit as a tree of JSON values and arrays, and back."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from greyscape.fitting.explanations import Explanation, Explanations

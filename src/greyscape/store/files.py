@@ -1,7 +1,5 @@
 """Writing files so that a kill, a full disk or a file in use leaves the earlier ones whole."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import secrets
@@ -75,7 +73,7 @@ def _duplicate(path: Path, spare: Path) -> None:
     """A second name costs no space, but not every file system has hard links."""
     try:
         os.link(path, spare, follow_symlinks=False)
-    except (OSError, NotImplementedError):
+    except OSError, NotImplementedError:
         shutil.copy2(path, spare, follow_symlinks=False)
 
 

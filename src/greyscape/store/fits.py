@@ -1,7 +1,5 @@
 """A fit as a tree of JSON values and arrays, and back. docs/format.md describes the tree."""
 
-from __future__ import annotations
-
 import importlib.metadata
 from dataclasses import asdict, fields, replace
 from pathlib import Path

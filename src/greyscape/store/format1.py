@@ -1,7 +1,5 @@
 """Saved fits and results of format 1, as those of format 2. Nothing outside this file knows format 1."""
 
-from __future__ import annotations
-
 from typing import Any
 
 Tree = dict[str, Any]

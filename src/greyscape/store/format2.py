@@ -1,7 +1,5 @@
 """Saved fits of format 2, as those of format 3, which adds censoring, more kinds of noise, and strides."""
 
-from __future__ import annotations
-
 from typing import Any
 
 

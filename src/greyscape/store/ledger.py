@@ -1,7 +1,5 @@
 """The file in which a folder remembers the rows that each of its runs has fitted."""
 
-from __future__ import annotations
-
 import zipfile
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -26,7 +24,9 @@ class Record(NamedTuple):
     fitted: Fingerprints
 
     def same_as(self, other: Record) -> bool:
-        return self.sha256 == other.sha256 and all(map(np.array_equal, self.fitted, other.fitted))
+        return self.sha256 == other.sha256 and all(
+            map(np.array_equal, self.fitted, other.fitted, strict=False)
+        )
 
 
 def record_of(fitted: Dataset) -> Record:
@@ -38,7 +38,7 @@ def record_in_fit(path: Path) -> Record | None:
     try:
         saved = archive.read(path)["data"]
         return record_of(Dataset(**{key: saved[key] for key in _OF_ROWS}, sha256=saved["sha256"]))
-    except (StudyError, LookupError):
+    except StudyError, LookupError:
         return None
 
 
@@ -57,5 +57,5 @@ def read(path: Path) -> list[Record]:
                 Record(str(sha256), Fingerprints(*(arrays[f"{k}/{kind}"] for kind in Fingerprints._fields)))
                 for k, sha256 in enumerate(arrays[_INDEX])
             ]
-    except (OSError, ValueError, LookupError, EOFError, NotImplementedError, zipfile.BadZipFile):
+    except OSError, ValueError, LookupError, EOFError, NotImplementedError, zipfile.BadZipFile:
         return []

@@ -1,7 +1,5 @@
 """Telling greyscape's own files from other people's, which it never replaces."""
 
-from __future__ import annotations
-
 import json
 import os
 import zipfile
@@ -22,7 +20,7 @@ def results_in(path: Path) -> dict[str, Any] | None:
         if not (results["run"]["versions"]["greyscape"] and results["parameters"]):
             return None
         return format1.converted_results(results) if results["format"] == 1 else results
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError:
         return None
 
 
@@ -44,7 +42,7 @@ def zip_with(*members: str) -> Recogniser:
         try:
             with zipfile.ZipFile(path) as archive:
                 return set(members) <= set(archive.namelist())
-        except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        except zipfile.BadZipFile, NotImplementedError, ValueError:
             return False
 
     return recognise

@@ -3,8 +3,6 @@
 Every key is written out here, so that renaming a field elsewhere cannot change the format.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from greyscape.data.segments import Segments

@@ -4,8 +4,6 @@ JAX never rewrites an entry that exists, so one cut short by a kill would be com
 limit on the size is of no use here: under it, one entry that was written without a limit stops every write.
 """
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import os

@@ -1,7 +1,5 @@
 """The study inside a saved fit, and the check that one given in Python is the same."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

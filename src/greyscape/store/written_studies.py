@@ -3,8 +3,6 @@
 The first line of each holds a checksum of its name and its text. A file that no longer matches is the user's.
 """
 
-from __future__ import annotations
-
 import contextlib
 import glob
 import hashlib

@@ -1,7 +1,5 @@
 """A theory given as Python functions, turned into the same trees as written equations."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

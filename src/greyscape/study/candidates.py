@@ -1,7 +1,5 @@
 """The user's own candidates for the missing term."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from greyscape.study.errors import StudyError, at, listed

@@ -1,7 +1,5 @@
 """Sums of states that the theory conserves and the nets do not."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any

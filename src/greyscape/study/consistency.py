@@ -1,7 +1,5 @@
 """Checks that the parts of a study speak of the same names."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 

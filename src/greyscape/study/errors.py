@@ -1,7 +1,5 @@
 """The one error that means the user's study or data are at fault, and the parts of its messages."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Formulas as trees, and their evaluation on any array library."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass

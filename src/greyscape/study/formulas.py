@@ -1,7 +1,5 @@
 """Text to `Expr`. Nothing is ever executed: Python's parser sees only placeholders and operators."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import math
@@ -62,7 +60,7 @@ def parse(text: str, forms: Collection[str] = EQUATION_FORMS) -> Expr:
             leaves[words[-1]] = _leaf(str(token.lastgroup), word, forms)
     try:
         return bounded(_Reader(leaves, forms, text).read(ast.parse(" ".join(words), mode="eval").body))
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise too_large() from None
     except SyntaxError as error:
         if "too many nested" in error.msg:

@@ -1,7 +1,5 @@
 """The `[initial]` table: how each state starts."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Collection
 from typing import TYPE_CHECKING

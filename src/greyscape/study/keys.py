@@ -1,7 +1,5 @@
 """From a file's text, Python values and overrides to a `Spec`."""
 
-from __future__ import annotations
-
 import os
 import re
 import tomllib
@@ -65,7 +63,7 @@ def override(text: str) -> tuple[str, Any]:
         raise StudyError(f"{quoted(text)} sets nothing. Write KEY=VALUE, such as fit.adapt=learned.")
     try:
         parsed = tomllib.loads(f"value = {value}")["value"]
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return key, value
     return key, value if key in _TEXT_KEYS and not isinstance(parsed, str | list) else parsed
 

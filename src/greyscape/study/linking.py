@@ -1,7 +1,5 @@
 """From a study and the columns of its names to a `System`."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Where the nets stand, and what each sees."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Collection, Iterator
 

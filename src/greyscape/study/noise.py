@@ -1,7 +1,5 @@
 """The `[noise]` and `[process]` tables: how measurements scatter, and how states are shaken."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """`Expr` to text, with no more brackets than it needs."""
 
-from __future__ import annotations
-
 import math
 
 from greyscape.study.expressions import Expr

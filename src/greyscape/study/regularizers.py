@@ -1,7 +1,5 @@
 """Regularizers: formulas of the parameters and of the terms that measure the correction."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 

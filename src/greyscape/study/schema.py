@@ -1,7 +1,5 @@
 """The keys of a study, with their types and defaults."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import Annotated, Any, Literal, Self

@@ -1,7 +1,5 @@
 """The equations as written, before any name has a column."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping

@@ -1,7 +1,5 @@
 """A whole question: the equations, the parameters and where the data are."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A study's equations once every name has its role."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple

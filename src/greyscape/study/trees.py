@@ -1,7 +1,5 @@
 """Rewriting formulas, within the limits on their size."""
 
-from __future__ import annotations
-
 import graphlib
 from collections.abc import Mapping
 

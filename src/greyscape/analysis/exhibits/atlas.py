@@ -1,7 +1,5 @@
 """An *atlas* is the grids that landscapes of the same rows share, with the loss and the splits on them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

@@ -5,8 +5,6 @@ suggested formulas are averaged in the same way. All are what a model adds to on
 with the reported estimates, so that they can be compared.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

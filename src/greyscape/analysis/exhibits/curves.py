@@ -1,7 +1,5 @@
 """The measurements of some series, with what the theory alone and the hybrid make of them."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Frames of one series of a field: the data, each model's simulations of it, and the correction."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

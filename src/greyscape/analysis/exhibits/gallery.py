@@ -1,7 +1,5 @@
 """All the exhibits of a result. Each is computed once, and handed on when a regularizer is explored."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any

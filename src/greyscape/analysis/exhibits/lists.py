@@ -1,7 +1,5 @@
 """Arrays as short lists for JSON, and even samples of long ones."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The theory and the correction at a few of a trace's points."""
 
-from __future__ import annotations
-
 import numpy as np
 from jaxtyping import Float
 

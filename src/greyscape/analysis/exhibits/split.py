@@ -4,8 +4,6 @@ The splits are nearly combinations of a few shapes: of two more than there are p
 linear in them. So each is kept as its weights on those shapes, and a page can hold thousands.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

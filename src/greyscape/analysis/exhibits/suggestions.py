@@ -1,7 +1,5 @@
 """The right-hand sides that the suggested formulas give, at the points of a trace."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace
@@ -45,7 +43,7 @@ def _theory_with(model: Model, formulas: dict[str, str]) -> Model:
 
     equations = replace(
         eq,
-        rates=tuple(map(extended, eq.states, eq.rates)),
+        rates=tuple(map(extended, eq.states, eq.rates, strict=False)),
         definitions=tuple((key, extended(key, formula)) for key, formula in eq.definitions),
     )
     return model.but(equations=equations, kinds=("off",) * len(eq.nets), cancels=None, latent=0)

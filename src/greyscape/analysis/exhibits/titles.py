@@ -1,7 +1,5 @@
 """What axes are called: the user's names, with the columns' headers, which hold their units."""
 
-from __future__ import annotations
-
 import re
 
 from greyscape.fitting.context import Context

@@ -1,7 +1,5 @@
 """Fitting an amended study, seeking its own explanations, and telling them as those of the user's study."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """An edit that changes a study's keys, and so takes a fit of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The sets of edits that explain most of a screen's target: a beam search, by least squares."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any

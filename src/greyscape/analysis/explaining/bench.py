@@ -1,8 +1,6 @@
 """One study made ready for edits: its sites and variables, the edits that it allows, and their one
 program."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

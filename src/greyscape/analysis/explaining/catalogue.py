@@ -1,7 +1,5 @@
 """The edits that are tried. Each has its sizes from the data, so none depends on a unit."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The signs that an input runs otherwise between its rows, or acts after a dead time."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What is tried if no formula describes the data: a net of one variable, and then process noise."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 

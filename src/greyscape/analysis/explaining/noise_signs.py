@@ -1,7 +1,5 @@
 """The signs that a study's noise has outliers, or grows with the signal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """From the search's trials to the answer: which are adequate, which are rivals, and the values they span."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, NamedTuple
 

@@ -4,8 +4,6 @@ That is the hybrid's at first, so the network guides the search. What its nets o
 and each candidate is put in. The linearised equations carry both to the measurements.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -245,7 +243,9 @@ class Screen:
         # Most theories are linear in their parameters, and not in the logarithms of those.
         values = space.values(solution.scaled, space.owner) + space.slopes(solution.scaled) * change
         scaled = space.inside(space.scaled(values, space.owner), space.owner)
-        return list(map(_adjusted, edits, sizes.reshape(-1, NUMBERS))), replace(solution, scaled=scaled)
+        return list(map(_adjusted, edits, sizes.reshape(-1, NUMBERS), strict=False)), replace(
+            solution, scaled=scaled
+        )
 
     def visible_share(self, edit: Edit) -> float:
         """Of the edit in its equations, the share that no change of the theory's parameters can mimic."""

@@ -1,7 +1,5 @@
 """The search for explanations: screen sets of edits, fit the most promising, and screen again at the best."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The places in a theory at which an edit may stand, and the equations with something put in them."""
 
-from __future__ import annotations
-
 import enum
 from collections import Counter
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """An explanation in the user's own terms: one sentence, and a study that runs as it stands."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

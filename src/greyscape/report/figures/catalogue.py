@@ -1,7 +1,5 @@
 """The figures of a result, by name: "estimate/g", "landscape/norm/a, b", "data/x/run 1" and so on."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from greyscape.analysis.exhibits.gallery import Gallery, explained_values

@@ -1,8 +1,6 @@
 """Each parameter's estimates: by the theory alone and under each belief, over its allowed and likely
 ranges."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

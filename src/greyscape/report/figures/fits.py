@@ -1,7 +1,5 @@
 """The correction against a variable, and the data against both models."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -3,8 +3,6 @@
 Each trace that the page changes is known to it by its `meta`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The look that all figures share. The colours are Okabe and Ito's, which colour-blind readers tell apart."""
 
-from __future__ import annotations
-
 import html
 import math
 from collections.abc import Sequence

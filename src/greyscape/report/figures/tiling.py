@@ -1,7 +1,5 @@
 """Several figures as the panels of one."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from greyscape.report.figures import style

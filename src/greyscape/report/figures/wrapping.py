@@ -1,7 +1,5 @@
 """Figures as Plotly's own objects, for Python users. Making one is slow, so each is made when asked for."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
