@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from greyscape.fitting.context import Context
-from greyscape.fitting.monitor import Monitor, Tree
+from greyscape.fitting.monitor import Monitor
 from greyscape.fitting.objective import Fitted
 from greyscape.store import archive, ownership
 from greyscape.store.files import write_atomically
@@ -46,7 +46,7 @@ class Checkpoints(Monitor):
     def step(self, stage: str, share: float | None = None) -> None:
         self._shown.step(stage, share)
 
-    def stage(self, name: str, compute: Callable[[], Tree]) -> Tree:
+    def stage[Tree](self, name: str, compute: Callable[[], Tree]) -> Tree:
         def is_part(value: Any) -> bool:
             return isinstance(value, dict) and "solver" in value
 
@@ -69,7 +69,7 @@ class Checkpoints(Monitor):
         if always or self._due:
             self._put(name, [np.asarray(leaf) for leaf in jax.tree.leaves(arrays)])
 
-    def recall(self, name: str, default: Tree) -> Tree:
+    def recall[Tree](self, name: str, default: Tree) -> Tree:
         return (
             jax.tree.unflatten(jax.tree.structure(default), self._kept[name])
             if name in self._kept
