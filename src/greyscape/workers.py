@@ -6,7 +6,7 @@ import signal
 import tempfile
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing import get_context
@@ -66,7 +66,7 @@ def _submit(pool: ProcessPoolExecutor, call: Callable[[], Any]) -> Future[Any]:
 
 
 @contextlib.contextmanager
-def _interrupts_blocked() -> Iterator[None]:
+def _interrupts_blocked() -> Generator[None]:
     """Ctrl-C is for the parent to act on. A process that starts in here is deaf to it from its first line."""
     if not hasattr(signal, "pthread_sigmask"):
         yield

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -223,7 +223,7 @@ def fit(
 
 
 @contextmanager
-def _watching(progress: Progress | None) -> Iterator[Monitor]:
+def _watching(progress: Progress | None) -> Generator[Monitor]:
     """Ctrl-C reaches the main thread alone. Training on another stops at its next step."""
     over = threading.Event()
 

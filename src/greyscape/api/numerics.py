@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,7 @@ def _cache_in(folder: str) -> None:
 
 
 @contextlib.contextmanager
-def computing() -> Iterator[None]:
+def computing() -> Generator[None]:
     """Trials that overflow are expected. The matrices are small, and BLAS threads would only fight XLA's."""
     if folder := os.environ.get("GREYSCAPE_CACHE"):
         _cache_in(folder)

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 
 QUIET = 10.0
@@ -10,7 +10,7 @@ QUIET = 10.0
 
 
 @contextmanager
-def shown() -> Iterator[Callable[[str, float | None], None]]:
+def shown() -> Generator[Callable[[str, float | None], None]]:
     if not sys.stderr.isatty():
         yield _Lines()
         return

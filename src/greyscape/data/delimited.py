@@ -47,7 +47,7 @@ def read_delimited(raw: bytes, place: str, data: DataSpec, wanted: Collection[Co
     table = Table(place, headers, cells, numbers[firsts], separator=separator, top=filled[top] + 1)
     table = table.noting([n + 1 for n in filled[:top]], "skipped, above the table.")
     table = table.noting([n + 1 for n in remarks], "skipped, as a line that begins with # is a comment.")
-    bounds = np.append(firsts, len(texts))
+    bounds = np.r_[firsts, len(texts)]
     for row in np.flatnonzero(np.diff(bounds) > 1):
         span = slice(bounds[row], bounds[row + 1])
         _check_quotes(table, texts[span], numbers[span], wanted)

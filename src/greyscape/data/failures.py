@@ -1,13 +1,13 @@
 """What a reading library raises on a damaged file, as a `StudyError`."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import contextmanager
 
 from greyscape.study.errors import StudyError
 
 
 @contextmanager
-def reading(place: str, kind: str, extra: str = "") -> Iterator[None]:
+def reading(place: str, kind: str, extra: str = "") -> Generator[None]:
     """`extra` is the optional part of greyscape that this kind of file needs."""
     try:
         yield

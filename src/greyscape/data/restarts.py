@@ -63,7 +63,7 @@ def check_restarts(tables: list[Table], rows: Rows, study: Study, columns: Mappi
             restarts = steps == (-1 if steps.sum() >= 0 else 1)
             if not restarts.any():
                 continue
-            used = [data.time, *(columns[key] for key in measured), data.long and data.long.value]
+            used = [data.time, *(columns[key] for key in measured), data.long.value if data.long else None]
             skipped = {table.find(column) for column in used if column}
             for index in (index for index in range(len(table.headers)) if index not in skipped):
                 codes = pd.factorize(table.cells[index])[0][order]

@@ -51,9 +51,9 @@ class Rows:
     """In a long table: the rows of each name."""
     notes: list[str] = field(default_factory=list)
 
-    def at(self, *rows: int) -> str:
+    def at(self, *rows: int | np.integer) -> str:
         """The file and line of a row, or of several."""
-        place, line = self.lines[list(rows)].T
+        place, line = self.lines[np.array(rows, int)].T
         used = np.unique(place)
         named = "; ".join(spans(self.places[index], line[place == index]) for index in used[:_NAMED_PLACES])
         return named + f"; and in {len(used) - _NAMED_PLACES} more" * (len(used) > _NAMED_PLACES)

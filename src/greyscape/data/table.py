@@ -43,7 +43,7 @@ class Table:
         """What stands before a row's number in a message."""
         return f"{self.place}, {'line' if self.separator else 'row'}"
 
-    def at(self, row: int) -> str:
+    def at(self, row: int | np.integer) -> str:
         return f"{self.counting} {self.lines[row]}"
 
     def used(self, wanted: Collection[Column]) -> list[int]:

@@ -30,7 +30,9 @@ SPREAD_SAMPLE, LEAST_SPREAD_ROWS = 1_000_000, 8
 def _spread(values: np.ndarray, tail: float) -> float:
     if not np.isfinite(values).any():
         return 0.0
-    return float(np.nanstd(values.clip(*np.nanquantile(values, [tail, 1 - tail])) if tail else values))
+    if tail:
+        values = np.clip(values, np.nanquantile(values, tail), np.nanquantile(values, 1 - tail))
+    return float(np.nanstd(values))
 
 
 @dataclass(frozen=True, eq=False)

@@ -243,7 +243,7 @@ class Minibatch:
             tuple(map(type, context.likelihoods)),
             method,
             substeps,
-            self.penalty and self.penalty.formula,
+            self.penalty.formula if self.penalty else None,
         )
         weights = {"correction": start.correction, "scaled": start.scaled}
         trained = self.schedule.run(

@@ -80,7 +80,7 @@ def _starts(
 
     hinted = [min((at(place, shape) for shape in tried), key=lambda t: t[0]) for place in places.hinted]
     even = [at(place, tried[0]) for place in np.sort(places.even)]
-    sums = np.array([np.inf, *(squares for squares, _ in even), np.inf])
+    sums: np.ndarray = np.array([np.inf, *(squares for squares, _ in even), np.inf])
     dips = [even[k] for k in np.flatnonzero((sums[1:-1] < sums[:-2]) & (sums[1:-1] <= sums[2:]))]
     count = int(POLISHED * context.plan.polished(len(rows) * groups))
     chosen = [pair for found in (hinted, dips) for pair in sorted(found, key=lambda t: t[0])[:count]]

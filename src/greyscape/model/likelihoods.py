@@ -251,7 +251,7 @@ class Student(Likelihood):
     """Heavy tails, so that outliers weigh little. The shape is the degrees of freedom."""
 
     normal, tail = False, TAIL
-    shape = Shape(1.0, 1000.0, 4.0)
+    shape: ClassVar[Shape] = Shape(1.0, 1000.0, 4.0)
 
     def shapes(self, fitted_share: float) -> Shape | None:
         """With tails too heavy, a fit passes through as many rows as it can, and takes the rest for

@@ -22,9 +22,8 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(
-        asset=_asset, answers=answer, captions=captions, rounding=rounding, wording=wording
-    )
+    names: dict[str, Any] = environment.globals
+    names.update(asset=_asset, answers=answer, captions=captions, rounding=rounding, wording=wording)
     return environment
 
 

@@ -1,6 +1,6 @@
 """The folder of a run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +37,7 @@ class Folder:
         ownership.claim_folder(self.path / EXPLANATIONS)
 
     @contextmanager
-    def locked(self, progress: Callable[[str, float | None], object] | None = None) -> Iterator[None]:
+    def locked(self, progress: Callable[[str, float | None], object] | None = None) -> Generator[None]:
         """Held from reading the log until it is rewritten. The system frees the lock of a killed process."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / LOCK)

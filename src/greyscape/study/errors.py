@@ -1,7 +1,7 @@
 """The one error that means the user's study or data are at fault, and the parts of its messages."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 
 
@@ -13,7 +13,7 @@ class StudyError(ValueError):
 
 
 @contextmanager
-def at(place: str) -> Iterator[None]:
+def at(place: str) -> Generator[None]:
     """Put `place` before the message of a `StudyError` raised inside."""
     try:
         yield

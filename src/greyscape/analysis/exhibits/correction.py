@@ -96,7 +96,9 @@ def _sample(estimate: Estimate, terms: Terms, at: dict[str, float]) -> _Sample:
         for k, (key, sides) in enumerate(suggested(model, trace, terms, move_to).items())
     }
     variables = {key: column.ravel() for key, column in points.variables(model, trace).items()}
-    kept = at_random(np.flatnonzero(np.isfinite([*values, *variables.values()]).all(0)), 2 * points.POINTS)
+    kept = at_random(
+        np.flatnonzero(np.isfinite(np.array([*values, *variables.values()])).all(0)), 2 * points.POINTS
+    )
     changes: Any = np.moveaxis(_changes(estimate, trace, rows[index]), 2, 0) if estimate.fit.hybrid else []
     return _Sample(
         {key: column[kept] for key, column in variables.items()},
