@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from greyscape.fitting.linear import Columns, Linear
+from greyscape.fitting.linear import Columns, Linear, Weighted
 
 pytestmark = pytest.mark.quick
 
@@ -21,7 +21,7 @@ def test_the_block_solve_is_the_dense_one(groups):
     np.put_along_axis(dense, local, jacobian[:, :3], axis=1)
     dense[:, -heads:] = jacobian[:, 3:]
     dense = (dense * weight[:, None])[:, free]
-    linear = Linear(Columns(local, free, heads), np.zeros(rows), jacobian, weight)
+    linear = Linear(Columns(local, free, heads), Weighted(np.zeros(rows), jacobian, weight))
     vector, hold = rng.normal(size=size) * free, rng.normal(size=(2, size)) * free
     gram = dense.T @ dense + 0.1 * np.eye(size - 1)
 

@@ -38,11 +38,10 @@ def restated(context: Context, study: Study) -> Context:
     measured = _places(new.measured, old.measured)
     optional = {key: own[:, measured] for key in ("joined", "censored") if (own := getattr(data, key)).size}
     data = replace(
-        data,
+        data.with_states(len(new.states)),
         measured=data.measured[:, measured],
         sd=data.sd[:, measured],
         inputs=data.inputs[:, _places(new.inputs, old.inputs)],
-        jumps=np.pad(data.jumps, [(0, 0), (0, len(new.states) - len(old.states))]),
         **optional,
     )
     return replace(

@@ -14,7 +14,7 @@ def _unknowns(curvature: Curvature) -> float:
     (objective, solution), unknowns = curvature.fitted, curvature.unknowns
     context = objective.context
     count = float(curvature.linear.unknowns + (context.free_level & ~context.models_sd).sum())
-    count += sum(own.shape is not None for own in context.likelihoods)
+    count += sum(own.shape is not None for own in context.likelihoods) + context.population.unknowns
     if not solution.correction:
         return count
     if solution.correction.trains:

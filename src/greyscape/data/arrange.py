@@ -6,6 +6,7 @@ from jaxtyping import Float, Int
 
 from greyscape.data.dataset import Dataset
 from greyscape.data.dates import MICROSECONDS, stamp
+from greyscape.data.doses import with_doses
 from greyscape.data.marks import Marked, censored
 from greyscape.data.ordering import (
     SERIES,
@@ -27,12 +28,17 @@ from greyscape.study.noise import noise_keys
 from greyscape.study.study import Study
 from greyscape.study.system import System
 
+ROUNDING = 1e-12
+"""Of the fastest infusion: what is left where all have ended."""
+
 
 def arrange(rows: Rows, study: Study, system: System, training: bool) -> Dataset:
     """For `training`, the rows and series that tell nothing about the measurements are left out."""
     equations, notes = system.equations, list(rows.notes)
     columns = _columns(rows, study, system, training, notes)
     columns = _timed(columns, rows, notes)
+    if rows.records:
+        columns = with_doses(columns, rows.records, study.spec.data)
     long_inputs = any(name in rows.owned for name in equations.inputs)
     if rows.owned and (equations.states or long_inputs):
         notes += _overruled(columns, rows)
@@ -55,7 +61,7 @@ def _columns(rows: Rows, study: Study, system: System, training: bool, notes: li
     like = next(iter(rows.values.values()), rows.time)
     for name, noise in zip(system.equations.measured, system.noise, strict=True):
         values = rows.values[name] if name in rows.values else np.full(like.shape, np.nan, like.dtype)
-        counts = rows.owned.get(name, np.True_) & (np.True_ if rows.kept is None else rows.kept)
+        counts = (rows.owned | rows.expected).get(name, np.True_) & (np.True_ if rows.kept is None else rows.kept)
         if training and (missing := int((np.isnan(values) & counts).sum())):
             verb = "is" if missing == 1 else "are"
             notes.append(f"{counted(missing, 'measurement')} of `{name}` {verb} missing, and skipped.")
@@ -155,6 +161,9 @@ def _trajectories(
             moment = moments(series, time)
             last = np.append(np.diff(moment) > 0, True)
             columns[kind, name] = np.where(last, np.bincount(moment, values)[moment], 0.0)
+        elif kind == "infusion":
+            rates = pd.Series(values).groupby(series).cumsum().to_numpy()
+            columns[kind, name] = np.where(rates > ROUNDING * values.max(), rates, 0.0)
     if not training:
         return columns
     begin, end = np.full((2, len(rows.labels)), np.nan)
@@ -192,8 +201,8 @@ def _dataset(columns: Columns, rows: Rows, study: Study, system: System, notes: 
     series = np.searchsorted(used, columns[SERIES])
     origin = np.minimum.reduceat(time, first)
     groups = {}
-    for per in dict.fromkeys(p.per for p in system.parameters if p.per and p.per != "window"):
-        if per == "series":
+    for per in dict.fromkeys(p.group for p in system.parameters if p.group and p.per != "window"):
+        if per == "series" and per not in rows.groups:
             groups[per] = (labels, series)
             continue
         met, codes = np.unique(columns["group", per], return_inverse=True)
@@ -241,6 +250,10 @@ def _dataset(columns: Columns, rows: Rows, study: Study, system: System, notes: 
         notes=tuple(notes),
         places=rows.places,
         lines=rows.lines,
+        infusions=stacked("infusion", equations.states, 0)
+        if any(kind == "infusion" for kind, _ in columns)
+        else np.zeros(0),
+        covariates={name: values[used] for name, values in rows.covariates.items()},
         joined=_joined(columns, len(rows.time)),
         censored=np.nan_to_num(stacked("side", equations.measured, 0)).astype(np.int8)
         if any(kind == "side" for kind, _ in columns)

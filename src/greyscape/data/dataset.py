@@ -1,9 +1,12 @@
 """The data of a study, as plain arrays."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from jaxtyping import Float, Int
+
+ADDED, LEAD_IN = -1, -2
+"""The `source` of a row that was not read; and that of a dose on the way to a steady state."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +33,7 @@ class Dataset:
     jumps: Float[np.ndarray, "rows states"]
     """Added to the states after the row's measurement. Of rows at the same time, only the last has any."""
     source: Int[np.ndarray, " rows"]
-    """The row's place among all rows read, from 0; -1 for a row that `start` added."""
+    """The row's place among all rows read, from 0; below 0 for one that `start` or a dose added."""
     extras: dict[str, Float[np.ndarray, "rows *grid"]] = field(default_factory=dict)
     """The columns that `[initial]` formulas use."""
     groups: dict[str, tuple[tuple[str, ...], Int[np.ndarray, " rows"]]] = field(default_factory=dict)
@@ -48,6 +51,16 @@ class Dataset:
     """By `source`, where a row joins several lines of a long table: the source of each measurement."""
     censored: Int[np.ndarray, "rows measured *grid"] = field(default_factory=lambda: np.zeros(0, np.int8))
     """-1 where the true value is only known to be below `measured`, and 1 above. Empty if none is."""
+    infusions: Float[np.ndarray, "rows states"] = field(default_factory=lambda: np.zeros(0))
+    """Added to the rates until the next row. Empty if there is none."""
+    covariates: dict[str, Float[np.ndarray, " series"]] = field(default_factory=dict)
+    """The columns that the study does not use, and that have one number in each series."""
+
+    def with_states(self, count: int) -> Dataset:
+        """For a model with this many states, of which the further ones get no dose."""
+        more = [(0, 0), (0, count - self.jumps.shape[1])]
+        infusions = np.pad(self.infusions, more) if self.infusions.size else self.infusions
+        return replace(self, jumps=np.pad(self.jumps, more), infusions=infusions)
 
     def where(self, row: int, measured: int | None = None) -> str:
         """Where a row was read, such as "data.csv, line 12".
@@ -56,7 +69,7 @@ class Dataset:
         """
         source = int(self.source[row])
         if source < 0:
-            return f"series {self.labels[self.series[row]]}, at `start`"
+            return f"series {self.labels[self.series[row]]}, at t = {self.time[row] + self.origin[self.series[row]]:g}"
         if not self.places:
             return f"row {source + 1}"
         if measured is not None and self.joined.size:

@@ -159,6 +159,7 @@ def _hashed(dataset: Dataset) -> Dataset:
     arrays += [
         dataset.jumps,
         dataset.censored,
+        dataset.infusions,
         *dataset.extras.values(),
         *(codes for _, codes in dataset.groups.values()),
     ]

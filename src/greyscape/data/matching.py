@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+from greyscape.data import records
 from greyscape.data.table import Column, folded, tidy
 from greyscape.study.errors import StudyError, at, guess, listed, quoted
 from greyscape.study.expressions import Expr
@@ -27,7 +28,7 @@ def condition(study: Study) -> Expr | None:
 
 
 def group_columns(study: Study) -> list[Column]:
-    wanted = [parameter.per for parameter in study.spec.parameters.values()]
+    wanted = [parameter.group for parameter in study.spec.parameters.values()]
     return list(dict.fromkeys(per for per in wanted if per is not None and per not in BUILT_IN_GROUPS))
 
 
@@ -51,6 +52,7 @@ def wanted_columns(study: Study) -> set[Column]:
         *(data.columns.get(name, name) for name in linkable(study)),
         *layout_columns(study),
         *data.jumps.values(),
+        *records.COLUMNS * bool(data.layout),
         *sd_columns(study).values(),
         *group_columns(study),
         *(test.names() - {"t"} if test else ()),

@@ -1,9 +1,12 @@
 """Rows in time: sorting them, joining those of one moment, and bridging gaps."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from greyscape.data.dataset import ADDED
 from greyscape.study.errors import counted
 
 Columns = dict[tuple[str, str], np.ndarray]
@@ -98,12 +101,17 @@ def with_starts(columns: Columns, start: float) -> Columns:
     """The rows, and an empty one at `start` for each series that has none there."""
     series, first = np.unique(columns[SERIES], return_index=True)
     added = first[~np.isin(series, columns[SERIES][columns[TIME] == start])]
+    return with_blanks(columns, added, start, ADDED)
+
+
+def with_blanks(columns: Columns, like: Int[np.ndarray, " added"], time: Any, source: Any) -> Columns:
+    """With an empty row in the series and groups of each of these."""
     blank = {"measured": np.nan, "sd": np.nan, "side": 0, "input": np.nan, "extra": np.nan, "jump": 0}
     longer = {}
     for key, values in columns.items():
-        filler = {TIME: start, SOURCE: -1}.get(key, blank.get(key[0]))
+        filler = {TIME: time, SOURCE: source}.get(key, blank.get(key[0]))
         longer[key] = np.concatenate(
-            [values, values[added] if filler is None else np.full_like(values[added], filler)]
+            [values, values[like] if filler is None else np.full_like(values[like], filler)]
         )
     return longer
 

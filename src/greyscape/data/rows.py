@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,6 +50,11 @@ class Rows:
     """How the times could start over, if they are not written in full."""
     owned: dict[str, Bool[np.ndarray, " rows"]] = field(default_factory=dict)
     """In a long table: the rows of each name."""
+    expected: dict[str, Bool[np.ndarray, " rows"]] = field(default_factory=dict)
+    """Among dosing records: the rows that should measure each name."""
+    records: Any = None
+    """Those `Records`."""
+    covariates: dict[str, Float[np.ndarray, " series"]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def at(self, *rows: int | np.integer) -> str:

@@ -11,6 +11,9 @@ from greyscape.study.schema import COUNTS
 from greyscape.study.study import Study
 from greyscape.study.system import System
 
+LEAST_GROUPS = 3
+"""With two, a spread is known to a factor of thirty."""
+
 
 def check_measured(rows: Rows, study: Study, system: System) -> None:
     """Each measured name has values, and `where` keeps some."""
@@ -122,6 +125,12 @@ def check_informative(dataset: Dataset, place: str, system: System) -> None:
             f"{place}: there are fewer measurements than unknowns: {count:,} for {' and '.join(unknowns)}.\n"
             "Add data, or give known values in [parameters] or [initial]."
         )
+    for own in system.parameters:
+        if own.varies and (groups := len(dataset.groups[own.varies][0])) < LEAST_GROUPS:
+            raise StudyError(
+                f"{place}: `{own.name}` varies by {quoted(own.varies)}, and {counted(groups, 'group')} cannot "
+                f"show a population.\nIt takes {LEAST_GROUPS}. Check `series` in [data], or use `per` instead."
+            )
     if equations.states and not dataset.time.any():
         raise StudyError(
             f"{place}: no series has a measurement after its start, so nothing shows a rate.\n"

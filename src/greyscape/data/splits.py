@@ -18,7 +18,8 @@ def take(data: Dataset, rows: Int[np.ndarray, " rows"]) -> Dataset:
     for per, (labels, group) in data.groups.items():
         present, index = np.unique(group[rows], return_inverse=True)
         groups[per] = (tuple(labels[g] for g in present), index)
-    by_row = ("time", "measured", "sd", "inputs", "jumps", "source", *["censored"] * bool(data.censored.size))
+    by_row: tuple[str, ...] = ("time", "measured", "sd", "inputs", "jumps", "source")
+    by_row += tuple(key for key in ("censored", "infusions") if getattr(data, key).size)
     return replace(
         data,
         labels=tuple(data.labels[s] for s in kept),
@@ -27,6 +28,7 @@ def take(data: Dataset, rows: Int[np.ndarray, " rows"]) -> Dataset:
         stamps=tuple(data.stamps[s] for s in kept) if data.stamps else (),
         extras={name: column[rows] for name, column in data.extras.items()},
         groups=groups,
+        covariates={name: column[kept] for name, column in data.covariates.items()},
         **{name: getattr(data, name)[rows] for name in by_row},
     )
 

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from greyscape.data import matching
+from greyscape.data import matching, records
+from greyscape.data.covariates import covariates
 from greyscape.data.dates import times
 from greyscape.data.marks import Marked, marked
-from greyscape.data.numbers import labels
+from greyscape.data.numbers import MISSING, labels
 from greyscape.data.restarts import check_order, check_restarts
 from greyscape.data.rows import Rows, holds, labelled
 from greyscape.data.table import Column, Table, absent, find
@@ -26,6 +27,7 @@ class Tables:
     """The tables of a study, read as one. In a long table, the names act as further columns."""
 
     def __init__(self, tables: list[Table], study: Study, by_file: bool) -> None:
+        tables = list(map(records.without_comments, tables)) if study.spec.data.layout else tables
         self.tables, self.study, self.data, self.by_file = tables, study, study.spec.data, by_file
         self.place = tables[0].place if len(tables) == 1 else f"{study.origin}, data"
         self.starts = np.cumsum([0, *(len(table.cells) for table in tables)])
@@ -90,7 +92,7 @@ class Tables:
         for name, column in sd_columns(study, columns).items():
             if name in values and not np.isnan(values[name]).all():
                 rows.sd[name] = self.numbers(column, f"noise.{name}", optional=not training)
-        for per in {parameter.per for parameter in study.spec.parameters.values()}:
+        for per in {parameter.group for parameter in study.spec.parameters.values()}:
             if per is not None and per not in ("series", "window"):
                 rows.groups[str(per)] = labelled([self._group(table, per, training) for table in self.tables])
         for name, column in columns.items():
@@ -99,6 +101,8 @@ class Tables:
             elif name in study.statements.formulas:
                 lacking = [table.place for table in self.tables if table.find(column) is None]
                 rows.notes += [f"There is no column for `{name}` in {listed(lacking, 5)}."] * bool(lacking)
+        if data.layout:
+            rows = records.with_records(rows, records.Records.of(self._of_the_records), study)
         if study.statements.states:
             check_restarts(self.tables, rows, study, columns)
         check_order(rows, study, self.names[1] if self.names else None)
@@ -108,7 +112,20 @@ class Tables:
                 self._check_operand(name, rows)
             kept = holds(test, lambda name: self._operand(name, rows), self._text, place)
             rows.kept = np.broadcast_to(kept, series.shape)
+        if not data.layout:
+            records.check_plain(self.tables, rows, study, columns)
+        rows.covariates = covariates(self.tables, rows, study, columns)
         return rows
+
+    def _of_the_records(self, column: str) -> Float[np.ndarray, " rows"]:
+        """CMT may have the compartments' names in place of their numbers."""
+        if column == "CMT" and self.title(column):
+            texts = pd.Series(np.concatenate([labels(t, t.need(column, "layout")) for t in self.tables]))
+            numbers = {key: k for k, key in enumerate(self.data.compartments, 1)} | self.data.observed
+            if texts.isin(numbers).any():
+                others = np.where(texts.isin(MISSING), 0, pd.to_numeric(texts, errors="coerce").fillna(-1))
+                return np.where(texts.isin(numbers), texts.map(numbers), others)
+        return self.numbers(column, "layout", optional=column != "AMT")
 
     def _series(self, table: Table) -> np.ndarray:
         sheets = len(self.data.sheet) > 1 or "*" in self.data.sheet

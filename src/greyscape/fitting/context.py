@@ -13,10 +13,12 @@ from greyscape.fitting import density, smoothing
 from greyscape.fitting.kinds import Regression, kind_of
 from greyscape.fitting.plan import Plan
 from greyscape.fitting.shakes import first_shakes
+from greyscape.fitting.population import Population
 from greyscape.fitting.space import Space
 from greyscape.fitting.totals import Periods, periods
 from greyscape.fitting.unknowns import Block
 from greyscape.model.caching import once
+from greyscape.model.doses import Schedule
 from greyscape.model.equations import Setting
 from greyscape.model.likelihoods import FAMILIES, Likelihood
 from greyscape.study.noise import TRAINABLE
@@ -67,7 +69,8 @@ class Context:
         """Whether the loss is a sum of squares that needs no fitted noise, as training on minibatches
         does."""
         plain = all(noise.family in TRAINABLE for noise in self.system.noise) and not self.data.censored.size
-        return plain and not self.models_sd.any() and not any(own.prior for own in self.system.parameters)
+        beliefs = any(own.prior or own.varies for own in self.system.parameters)
+        return plain and not (self.models_sd.any() or beliefs or self.setting.schedule)
 
     def in_windows(self, rows: int) -> Context:
         """As if the study asked for windows of this many rows, side by side. 0 changes nothing."""
@@ -83,6 +86,10 @@ class Context:
     @once
     def space(self) -> Space:
         return Space(self.system, self.data.groups)
+
+    @once
+    def population(self) -> Population:
+        return Population(self.system.parameters, self.data.groups)
 
     @once
     def likelihoods(self) -> tuple[Likelihood, ...]:
@@ -202,11 +209,16 @@ class Context:
 
     @once
     def setting(self) -> Setting:
-        data = self.data
+        data, setting = self.data, self.space.setting
+        if any(own.lag for own in self.system.equations.doses):
+            given = np.cumsum(data.jumps, axis=0)
+            given -= (given - data.jumps)[data.offsets[self.series]]
+            rates = data.infusions if data.infusions.size else np.zeros_like(given)
+            setting = setting._replace(schedule=Schedule(self.clock[:, 0], given, rates))
         if not self.system.equations.delays:
-            return self.space.setting
+            return setting
         areas = data.inputs * np.diff(self.clock[:, 0], append=self.clock[-1, 0])[:, None]
-        return self.space.setting._replace(
+        return setting._replace(
             record=(self.clock[:, 0], data.inputs, np.cumsum(areas, axis=0) - areas)
         )
 
@@ -237,7 +249,7 @@ class Context:
         None may be skipped if it could hold a dose or a change of input.
         """
         data = self.data
-        steady = np.array_equal(data.inputs, data.inputs[data.offsets[self.series]]) and not data.jumps.any()
+        steady = np.array_equal(data.inputs, data.inputs[data.offsets[self.series]]) and not (data.jumps.any() or data.infusions.any())
         may = self.cuttable and steady and not self.system.equations.totals
         return self.telling // density.LEAST_TELLING if may else 1
 

@@ -123,6 +123,7 @@ class Layout:
             clock=context.clock[rows],
             inputs=data.inputs[rows].astype(float),
             jumps=data.jumps[rows] * (segment >= 0)[..., None],
+            infusions=data.infusions[rows] if data.infusions.size else None,
             begins=begins,
             by_formula=self.given[segment] & begins[..., None],
             extras={key: np.nan_to_num(column[rows].astype(float)) for key, column in data.extras.items()},

@@ -1,18 +1,37 @@
 """Linearised least squares whose unknowns are a few shared ones and very many local ones."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.linalg import lapack
 
+from greyscape.fitting.marginal import Marginal
 from greyscape.model.caching import once
 
 Solve = Callable[[np.ndarray], np.ndarray]
 
 FEW_LOCALS = 48
 """Up to this many local unknowns are treated as dense columns."""
+
+
+class Weighted(NamedTuple):
+    """Rows of a linearised problem. A row of `jacobian` has only the unknowns that act in it."""
+
+    residual: Float[np.ndarray, " rows"]
+    jacobian: Float[np.ndarray, "rows k"]
+    slope: Float[np.ndarray, " rows"]
+    """It multiplies the Jacobian's rows."""
+    broken: Any = False
+    """The columns in which derivatives that were not finite are taken as 0."""
+
+    @classmethod
+    def stacked(cls, parts: list[Weighted]) -> Weighted:
+        if not parts[1:]:
+            return parts[0]
+        residual, jacobian, slope, broken = zip(*parts, strict=True)
+        return cls(*map(np.concatenate, (residual, jacobian, slope)), np.any(broken, axis=0))
 
 
 class Columns:
@@ -25,7 +44,7 @@ class Columns:
         self, local: Int[np.ndarray, "residuals k"], free: Bool[np.ndarray, " unknowns"], heads: int
     ) -> None:
         size = len(free) - heads
-        self.size, self.local = len(free), local
+        self.size, self.local, self.free = len(free), local, free
         touched = np.bincount(local.ravel(), minlength=size)
         own = np.flatnonzero(free[:size] & (touched > 0))
         is_sparse = (touched[own] < len(local) // 4) & (len(own) > FEW_LOCALS)
@@ -42,22 +61,22 @@ class Columns:
         residual, k = np.nonzero(column[self.local] >= 0)
         return residual, k, column[self.local[residual, k]]
 
+    def totals(self, rows: Float[np.ndarray, "residuals k"]) -> Float[np.ndarray, " unknowns"]:
+        """The sum for each free unknown, over rows that are laid out as a Jacobian's."""
+        count = self.local.shape[1]
+        sums = np.bincount(self.local.ravel(), rows[:, :count].ravel(), self.size - rows.shape[1] + count)
+        return np.r_[sums, rows[:, count:].sum(axis=0)] * self.free
+
 
 class Linear:
     """The residual r + J·δ, weighted. Vectors of unknowns are whole, with zeros for those that are fixed."""
 
-    def __init__(
-        self,
-        columns: Columns,
-        residual: np.ndarray,
-        jacobian: np.ndarray,
-        weight: np.ndarray,
-        broken: Any = False,
-        spreads: Linear | None = None,
-    ) -> None:
-        """`weight` multiplies the Jacobian's rows, and `broken` marks its columns in which derivatives that
-        were not finite are taken as 0. `spreads` has a second row for each measurement whose sd the model
-        gives. Those count in the curvature and the gradient, as a prior would."""
+    def __init__(self, columns: Columns, rows: Weighted, spreads: Linear | None = None) -> None:
+        """`spreads` has a second row for each measurement whose sd the model gives. Those count in the
+        curvature and the gradient, as a prior would."""
+        residual, jacobian, weight, broken = rows
+        self.marginal: Marginal | None = None
+        self._tilt: Any = 0.0
         self.finite: bool = not np.any(broken & columns.fitted) and (spreads is None or spreads.finite)
         self.columns, self.residual, self.spreads = columns, residual, spreads
         count, local = len(columns.dense) - len(columns.heads), columns.local.shape[1]
@@ -74,6 +93,26 @@ class Linear:
             row, k, column = columns.sparse_places
             shape = (len(residual), len(columns.sparse))
             self.sparse = sparse.csr_array((jacobian[row, k] * weight[row], (row, column)), shape=shape)
+
+    def whiten(self, marginal: Marginal, tilt: Any) -> None:
+        """Integrate the random effects out, before any other use. `tilt` is added to the gradient."""
+        from scipy import sparse
+
+        parts, count = [self, self.spreads] if self.spreads else [self], len(self.residual)
+        whole = marginal.whitened(np.c_[np.vstack([own.dense for own in parts]), marginal.typical_residual])
+        local = None if self.sparse is None else marginal.whitened(sparse.vstack([p.sparse for p in parts], "csr"))
+        for k, own in enumerate(parts):
+            rows = slice(k * count, (k + 1) * count)
+            own.dense, own.residual = whole[rows, :-1], whole[rows, -1]
+            own.sparse = None if local is None else local[rows]
+        self.marginal, self._tilt = marginal, tilt
+
+    def whitened(self, changes: Float[np.ndarray, "residuals k"]) -> Float[np.ndarray, "residuals k"]:
+        """What these changes of the weighted means do to the residuals."""
+        if not self.marginal:
+            return changes
+        padding = len(self.marginal.residual) - len(changes)
+        return self.marginal.whitened(np.pad(changes, [(0, padding), (0, 0)]))[: len(changes)]
 
     @property
     def unknowns(self) -> int:
@@ -107,7 +146,7 @@ class Linear:
     @property
     def gradient(self) -> Float[np.ndarray, " unknowns"]:
         """Half that of −2 log likelihood."""
-        return self.transposed(self.residual) + (self.spreads.gradient if self.spreads else 0)
+        return self.transposed(self.residual) + (self.spreads.gradient if self.spreads else 0) + self._tilt
 
     def effects(self, change: Float[np.ndarray, "unknowns k"]) -> Float[np.ndarray, "rows k"]:
         """J·δ for all the rows, so that its squares are what the change costs."""

@@ -17,7 +17,10 @@ from greyscape.data.segments import Segments, evenly
 from greyscape.fitting import thresholds
 from greyscape.fitting.context import Context
 from greyscape.fitting.layout import Layout
-from greyscape.fitting.linear import Columns, Linear
+from greyscape.fitting.linear import Columns, Linear, Weighted
+from greyscape.fitting.marginal import Clusters
+from greyscape.fitting.population import Effects
+from greyscape.fitting.effects import Conditional, at_modes
 from greyscape.fitting.observations import Expected, Observations, most_likely
 from greyscape.fitting.unknowns import HEADS, PARAMETERS, SHAKES, STARTS, Block, Prior, Unknowns
 from greyscape.model.caching import Cache, once
@@ -37,6 +40,7 @@ TYPICAL_HEAD, FREE_PADDING = 50, 4096
 """For the shape of a call: about how many weights a net has, and numbers that cost less than a compile."""
 MOST_PADDING = 20_000
 """Slots that take about as long to simulate, in all the steps of a fit, as a program does to compile."""
+KEPT_PER_EFFECT = 4
 OVERFLOW = 1e100
 """A derivative beyond this has a square that would overflow in a sum."""
 
@@ -69,6 +73,28 @@ class Solution:
     """Of each family that has one beside its level, once they are fitted."""
     shakes: Float[np.ndarray, " shakes"] | None = None
     """The same for `Context.shakes`."""
+    effects: Effects | None = None
+    """The same for a population."""
+
+    def scaled_in(self, context: Context, rows: np.ndarray) -> Float[np.ndarray, "*rows parameters"]:
+        """The parameters that act in these rows."""
+        return context.population.shifted(self.scaled[context.space.entries(rows)], self.effects, rows)
+
+
+class Derivatives(NamedTuple):
+    """Each Jacobian comes with a mask of its columns that are not finite."""
+
+    expected: Expected
+    of_means: tuple[np.ndarray, np.ndarray]
+    of_spreads: tuple[np.ndarray, np.ndarray] | None
+    bodies: Any
+    """They are kept, so that their `id` stays theirs."""
+
+    @property
+    def by_log_spread(self) -> Float[np.ndarray, "residuals k"] | None:
+        if self.of_spreads is None or self.expected.spread is None:
+            return None
+        return self.of_spreads[0] / self.expected.spread[:, None]
 
 
 class Compared(NamedTuple):
@@ -109,7 +135,6 @@ class Objective:
     lanes: int = 0
     """Lanes in one call. Objectives with equal `lanes` and `slots` share their compiled programs."""
     _columns: Cache = field(default_factory=lambda: Cache(4), init=False)
-    _jacobians: Cache = field(default_factory=lambda: Cache(1), init=False)
 
     @classmethod
     def of(cls, context: Context, model: Model, segments: Segments, predictor: Simulation) -> Objective:
@@ -185,6 +210,15 @@ class Objective:
         scaled, shakes = unknowns.part(PARAMETERS, vector), unknowns.part(SHAKES, vector)
         return replace(like, scaled=scaled, states=states, correction=correction, shakes=shakes)
 
+    def moved(self, solution: Solution, vector: Float[np.ndarray, " unknowns"]) -> Solution:
+        """With these values of its unknowns. Any random effects follow them to first order."""
+        unknowns = self.unknowns(solution)
+        moved = self.solution(solution, unknowns, vector)
+        if not self.context.population:
+            return moved
+        change = self.conditional(solution, unknowns.free()).effects(vector - unknowns.vector)
+        return replace(moved, effects=Conditional(self, solution).following(change))
+
     def solve(self, start: Solution, optimiser: Callable[[Objective, Solution], Solution]) -> Solution:
         """The optimiser's solution, with the states of every row."""
         solution = optimiser(self, start)
@@ -222,11 +256,10 @@ class Objective:
             index, lanes, entries = chunk
             given = self.layout.given_starts(index, starts)
             given = given if frame_errors is None else given + frame_errors[index, None]
-            return program(
-                self.model,
-                lanes,
-                Guess(solution.scaled[entries], given, solution.correction, self._shakes(solution)),
+            scaled = self.context.population.shifted(
+                solution.scaled[entries], solution.effects, self.layout.rows[index]
             )
+            return program(self.model, lanes, Guess(scaled, given, solution.correction, self._shakes(solution)))
 
         results = [run(self._chunks[0]), *in_parallel(run, self._chunks[1:])]
         return jax.tree.map(
@@ -262,7 +295,7 @@ class Objective:
         points = jax.tree.map(lambda array: array[where], self.simulate(solution).points)
         variables = np.moveaxis(np.concatenate([points.states, points.inputs], axis=1), 1, 0)
         extent = np.array([[v.min(), v.max(), v.std()] for v in variables]).reshape(-1, 3).T
-        scaled = solution.scaled[self.context.space.entries(self.layout.rows[where])]
+        scaled = solution.scaled_in(self.context, self.layout.rows[where])
         return Trace(self.context.setting, solution.correction, points, scaled, extent)
 
     # The loss
@@ -304,7 +337,7 @@ class Objective:
             len(self.observations.place), 1
         )
 
-    def _most_likely(self, names: list[Compared]) -> list[Compared]:
+    def most_likely(self, names: list[Compared]) -> list[Compared]:
         context, found = self.context, []
         for own, fits, free, scale in zip(
             names, context.fits_level, context.free_level & ~context.models_sd, context.scale, strict=True
@@ -323,24 +356,37 @@ class Objective:
         likeliest, context = self.scored(solution, fit_noise=True), self.context
         freedom = max(1 - unknowns / max(len(self.observations.place), 1), 0.1)
         levels = likeliest.noise / np.where(context.free_level & ~context.models_sd, np.sqrt(freedom), 1.0)
-        return replace(solution, noise=levels, shapes=likeliest.shapes)
+        return replace(solution, noise=levels, shapes=likeliest.shapes, effects=likeliest.effects)
 
     def deviance(self, names: list[Compared]) -> float:
         """−2 log likelihood, but for a constant that is free of units."""
         units = 2 * self.observations.exact_counts @ np.log(self.context.scale)
         return float(sum(own.deviance(y, level, shape) for own, y, level, shape in names) - units)
 
-    def scored(self, solution: Solution, *, fit_noise: bool = False) -> Solution:
-        """The solution with its loss; and, if asked, with the most likely noise."""
-        names, prior = self.compared(solution), self.context.space.prior(solution.scaled)
-        names = self._most_likely(names) if fit_noise else names
-        weights = solution.correction.weights if solution.correction else np.zeros(0)
-        loss = self.deviance(names) + solution.ridge * float(weights @ weights)
-        loss += float(np.sum(prior.precision * (solution.scaled - prior.centre) ** 2))
-        if not math.isfinite(loss):
-            return replace(solution, loss=math.inf)
+    @once
+    def clusters(self) -> Clusters:
+        """Of the random effects, for the rows of `weighted`."""
+        population, rows = self.context.population, self.observations.row
+        return Clusters.of(population, population.index(np.tile(rows, 1 + self.context.models_sd.any())))
+
+    def _likeliest(self, solution: Solution, *, fit_noise: bool) -> tuple[Solution, float]:
+        """With its deviance."""
+        if self.context.population:
+            solution, deviance = at_modes(self, solution, fit_variances=fit_noise)
+            names = self.compared(solution, self.derivatives(solution).expected)
+        else:
+            names = self.most_likely(self.compared(solution)) if fit_noise else self.compared(solution)
+            deviance = self.deviance(names)
         noise, shapes = np.array([[own.level, own.shape] for own in names]).T
-        return replace(solution, noise=noise, shapes=shapes, loss=loss)
+        return replace(solution, noise=noise, shapes=shapes), deviance
+
+    def scored(self, solution: Solution, *, fit_noise: bool = False) -> Solution:
+        """The solution with its loss; and, if asked, with the most likely noise and population."""
+        (likeliest, loss), prior = self._likeliest(solution, fit_noise=fit_noise), self.context.space.prior(solution.scaled)
+        weights = solution.correction.weights if solution.correction else np.zeros(0)
+        loss += solution.ridge * float(weights @ weights)
+        loss += float(np.sum(prior.precision * (solution.scaled - prior.centre) ** 2))
+        return replace(likeliest, loss=loss) if math.isfinite(loss) else replace(solution, loss=math.inf)
 
     @property
     def constant(self) -> float:
@@ -349,9 +395,9 @@ class Objective:
             2 * self.observations.exact_counts @ np.log(self.context.scale) + self.observations.constant()
         )
 
-    def log_likelihood(self, solution: Solution, expected: Expected | None = None) -> float:
+    def log_likelihood(self, solution: Solution) -> float:
         """Of the measurements as given, with every constant, at the most likely noise, and without priors."""
-        return -(self.deviance(self._most_likely(self.compared(solution, expected))) + self.constant) / 2
+        return -(self._likeliest(solution, fit_noise=True)[1] + self.constant) / 2
 
     def working(self, names: list[Compared], *, stepping: bool = False) -> Working:
         return self._joined(
@@ -362,44 +408,65 @@ class Objective:
         residual, slope = map(self.observations.joined, zip(*parts, strict=True))
         return Working(residual, np.where(np.isfinite(slope), slope, 0.0))
 
-    def _derivatives(self, solution: Solution) -> tuple[Expected, list[tuple[np.ndarray, np.ndarray]], Any]:
-        """Of the means, and of any spreads, each with a mask of the columns that are not finite."""
-        seen, slopes = self._run(self.predictor.differentiate, solution)
-        found = []
-        for own in (own for own in slopes if own is not None):
-            jacobian = own.reshape(-1, own.shape[-1])[self.observations.place]
-            broken = ~(np.abs(jacobian) < OVERFLOW)
-            jacobian[broken] = 0
-            found.append((jacobian, broken.any(axis=0)))
-        # The bodies are kept, so that their `id` stays theirs.
-        return self._measured(seen), found, solution.correction and solution.correction.bodies
+    @once
+    def _jacobians(self) -> Cache:
+        """A population's is asked for again after those at nudged effects, and by each thread in turn."""
+        return Cache(1 + KEPT_PER_EFFECT * len(self.context.population.varying))
+
+    def derivatives(self, solution: Solution) -> Derivatives:
+        bodies = solution.correction and solution.correction.bodies
+
+        def compute() -> Derivatives:
+            seen, slopes = self._run(self.predictor.differentiate, solution)
+            means, spreads = (None if own is None else self._finite(own) for own in slopes)
+            assert means
+            return Derivatives(self._measured(seen), means, spreads, bodies)
+
+        effects = solution.effects and solution.effects.values.tobytes()
+        return self._jacobians.get((self.unknowns(solution).vector.tobytes(), id(bodies), effects), compute)
+
+    def _finite(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        jacobian = slopes.reshape(-1, slopes.shape[-1])[self.observations.place]
+        broken = ~(np.abs(jacobian) < OVERFLOW)
+        jacobian[broken] = 0
+        return jacobian, broken.any(axis=0)
+
+    def weighted(self, solution: Solution, *, stepping: bool = False) -> list[Weighted]:
+        """The working residuals of the means, and then of any spreads that the model gives."""
+        expected, (jacobian, broken), of_spreads, _ = self.derivatives(solution)
+        names, observations = self.compared(solution, expected), self.observations
+        residual, slope = self.working(names, stepping=stepping)
+        found = [Weighted(residual, jacobian, slope, broken)]
+        if of_spreads:
+            residual, slope = self._joined([own.working_spread(y, level, shape) for own, y, level, shape in names])
+            modelled = observations.modelled[observations.name]
+            found.append(Weighted(residual, of_spreads[0], slope * modelled / expected.spread, of_spreads[1]))
+        return found
+
+    def _columns_of(self, unknowns: Unknowns, free: Bool[np.ndarray, " unknowns"]) -> Columns:
+        def compute() -> Columns:
+            observations = self.observations
+            entries = unknowns.index(PARAMETERS)[self.context.space.entries(observations.row)]
+            local = np.concatenate([entries, unknowns.index(STARTS)[observations.segment]], axis=1)
+            return Columns(local, free, unknowns.index(HEADS).size + unknowns.index(SHAKES).size)
+
+        return self._columns.get(free.tobytes(), compute)
+
+    def conditional(self, solution: Solution, free: Bool[np.ndarray, " unknowns"], *, stepping: bool = False) -> Linear:
+        """As `linearise`, but any random effects stay as they are."""
+        columns, (means, *spreads) = self._columns_of(self.unknowns(solution), free), self.weighted(solution, stepping=stepping)
+        return Linear(columns, means, *(Linear(columns, own) for own in spreads))
 
     def linearise(
         self, solution: Solution, free: Bool[np.ndarray, " unknowns"], *, stepping: bool = False
     ) -> Linear:
         """The working residuals and their derivatives, in units of the noise.
 
-        An optimiser is `stepping`, and may take other weights than the Fisher information.
+        An optimiser is `stepping`. It needs the exact gradient, and may take other weights than Fisher's.
         """
-        observations, unknowns = self.observations, self.unknowns(solution)
-
-        def columns_of_free() -> Columns:
-            entries = unknowns.index(PARAMETERS)[self.context.space.entries(observations.row)]
-            local = np.concatenate([entries, unknowns.index(STARTS)[observations.segment]], axis=1)
-            return Columns(local, free, unknowns.index(HEADS).size + unknowns.index(SHAKES).size)
-
-        key = (unknowns.vector.tobytes(), id(solution.correction and solution.correction.bodies))
-        expected, (by_mean, *by_spread), _ = self._jacobians.get(key, lambda: self._derivatives(solution))
-        columns, names = self._columns.get(free.tobytes(), columns_of_free), self.compared(solution, expected)
-        spreads = None
-        for jacobian, broken in by_spread:
-            residual, slope = self._joined(
-                [own.working_spread(y, level, shape) for own, y, level, shape in names]
-            )
-            slope = slope * observations.modelled[observations.name] / expected.spread
-            spreads = Linear(columns, residual, jacobian, slope, broken)
-        residual, slope = self.working(names, stepping=stepping)
-        return Linear(columns, residual, by_mean[0], slope, by_mean[1], spreads)
+        if not self.context.population:
+            return self.conditional(solution, free, stepping=stepping)
+        return Conditional(self, solution).whiten(self.conditional(solution, free), stepping=stepping)
 
     def prepare(self, solution: Solution) -> None:
         """Compile the two programs side by side."""

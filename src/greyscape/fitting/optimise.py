@@ -71,7 +71,7 @@ class Marquardt:
                     damping = UNDAMPED  # The step may be small only because it is damped.
                     continue
                 moved = np.clip(vector + step, low, high)
-                trial = objective.scored(objective.solution(best, unknowns, moved), fit_noise=self.fit_noise)
+                trial = objective.scored(objective.moved(best, moved), fit_noise=self.fit_noise)
                 if accepted := trial.loss < best.loss + ROUNDING * (expected < ROUNDING and not rejected):
                     gains.append(best.loss - trial.loss)
                     damping = _next_damping(damping, gains[-1] / expected)

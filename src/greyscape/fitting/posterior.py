@@ -1,6 +1,7 @@
 """The loss around a fit, and the one rule for the uncertainty of anything computed from it: a sandwich."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -57,9 +58,7 @@ class Curvature:
 
     def moved(self, change: Float[np.ndarray, " unknowns"], *, bounded: bool = True) -> Solution:
         (objective, solution), vector = self.fitted, self.unknowns.vector + change
-        return objective.solution(
-            solution, self.unknowns, vector.clip(*self.unknowns.bounds) if bounded else vector
-        )
+        return objective.moved(solution, vector.clip(*self.unknowns.bounds) if bounded else vector)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +150,22 @@ class Posterior:
         level = self.curvature.fitted.objective.context.spec.analysis.level
         return float(special.stdtrit(min(freedom or self.noise.freedom, 1e9), (1 + level) / 2))
 
+    def _quantiles(self, gradients: Gradients, variance: np.ndarray) -> Any:
+        """What few groups of a population cause is itself little known: Satterthwaite's degrees of freedom.
+
+        Maximum likelihood also finds their spread too small, by one group in so many.
+        """
+        linear, context = self.curvature.linear, self.curvature.fitted.objective.context
+        if not linear.marginal:
+            return self.quantile()
+        population, members = context.population, linear.marginal.clusters.members
+        between = linear.marginal.between(linear.effects(self.solve(gradients))) / (variance + 1e-300)
+        counts, firsts = np.bincount(population.owner[members[members >= 0]]), np.unique(population.grouping, return_index=True)[1]
+        shares = np.minimum((population.grouping == population.grouping[firsts, None]) @ between, 1)
+        each = 1 / np.maximum(counts[firsts] - 1, 1)
+        freedom = 1 / (each @ shares**2 + np.maximum(1 - shares.sum(axis=0), 0) ** 2 / self.noise.freedom + 1e-9)
+        return special.stdtrit(freedom, (1 + context.spec.analysis.level) / 2) * np.sqrt(1 + each @ shares)
+
     def half_widths(self, gradients: Gradients) -> Float[np.ndarray, " k"]:
         """Of intervals. Where whole series disagree by more than the noise explains, their scatter counts."""
         from scipy import sparse
@@ -166,7 +181,7 @@ class Posterior:
         for begin in range(0, gradients.shape[1], step := max(AT_ONCE // len(residual), 1)):
             factor, influence = self.factor(gradients[:, begin : begin + step])
             variance = np.sum(factor**2, axis=0)
-            half = self.quantile() * np.sqrt(variance)
+            half = self._quantiles(gradients[:, begin : begin + step], variance) * np.sqrt(variance)
             if count > 2:
                 scatter = np.sum((scores @ influence) ** 2, axis=0) * count / (count - 1)
                 differs = scatter * (count - 1) > variance * special.chdtri(count - 1, thresholds.EXCEEDS)

@@ -93,9 +93,9 @@ def absorbed(system: System, model: Model) -> tuple[bool, ...]:
     if set(eq.fixed) != set(eq.states):
         return (False,) * len(eq.parameters)
     definitions = dict(eq.definitions)
-    blocked = {parameter.name for parameter in system.parameters if parameter.per not in (None, "window")}
+    blocked = {parameter.name for parameter in system.parameters if parameter.group not in (None, "window")}
     blind = Net((), False, 0, "")
-    for formula in (*model.initial, *dict(eq.spreads).values()):
+    for formula in (*model.initial, *dict(eq.spreads).values(), *eq.dose_formulas):
         blocked |= _use(model, blind, formula).parameters if formula else set()
     for target, formula in model.formulas.items():
         nets = [] if eq.states and target in definitions else additive_nets(model, target)
@@ -142,7 +142,7 @@ def exposed(model: Model) -> tuple[bool, ...]:
     formulas = [f for key, f in model.formulas.items() if key not in (*eq.states, *model.corrected)] * bool(
         eq.states
     )
-    used = set().union(*(_use(model, blind, f).parameters for f in (*formulas, *model.initial) if f))
+    used = set().union(*(_use(model, blind, f).parameters for f in (*formulas, *model.initial, *eq.dose_formulas) if f))
     return tuple(parameter in used and unconstrained(model) for parameter in eq.parameters)
 
 

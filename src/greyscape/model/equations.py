@@ -26,6 +26,8 @@ class Setting(NamedTuple):
     constants: Any
     record: Any
     """For `delay`: every row's clock, inputs, and the integrals of the inputs."""
+    schedule: Any = None
+    """For a dose's lag."""
 
 
 class Point(NamedTuple):

@@ -147,12 +147,16 @@ class Likelihood:
         """−2 log likelihood, without 2 log s and the constant."""
         if self.normal and sample.side is None:
             return float(sample.residual @ sample.residual / level**2 + 2 * len(sample.mean) * np.log(level))
+        return float(self.deviances(sample, level, shape).sum())
+
+    def deviances(self, sample: Sample, level: float, shape: float) -> np.ndarray:
+        """Of each measurement."""
         size = level * self.growth(sample.mean, shape)[0]
         z = sample.residual / size
         each = self.rho(z, shape) + 2 * np.log(size)
         if sample.side is not None:
             each = np.where(sample.side, -2 * self.log_cdf(sample.side * z, shape), each)
-        return float(each.sum())
+        return each
 
     def _pulls(self, sample: Sample, z: np.ndarray, shape: float, stiffness: Any) -> tuple[_Pull, _Pull]:
         """On z, and on the logarithm of the level. A censored value has its observed curvature."""
@@ -374,7 +378,7 @@ class NegativeBinomial(Poisson):
         y, mean = sample.measured, np.abs(sample.mean)
         return 2 * (y * self._log_ratio(y, sample.mean) + (y + shape) * np.log1p((mean - y) / (y + shape)))
 
-    def deviance(self, sample: Sample, level: float, shape: float) -> float:
+    def deviances(self, sample: Sample, level: float, shape: float) -> np.ndarray:
         y = sample.measured
         best = (
             special.gammaln(y + shape)
@@ -382,7 +386,7 @@ class NegativeBinomial(Poisson):
             - y * np.log(y + shape)
             - shape * np.log1p(y / shape)
         )
-        return float(np.sum(self._squares(sample, shape) - 2 * (best + y)))
+        return self._squares(sample, shape) - 2 * (best + y)
 
     def standardised(self, sample: Sample, level: float, shape: float) -> np.ndarray:
         return np.sign(sample.residual) * np.sqrt(np.maximum(self._squares(sample, shape), 0))

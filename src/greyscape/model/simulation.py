@@ -17,6 +17,7 @@ from greyscape.model import integration
 from greyscape.model.breakpoints import Gap, Piece
 from greyscape.model.corrections import Correction
 from greyscape.model.crossings import Surfaces, crossing
+from greyscape.model.doses import Doses
 from greyscape.model.edits import Edits
 from greyscape.model.equations import Point, Setting, Values, equations_at, known_values
 from greyscape.model.functions import FUNCTIONS
@@ -40,6 +41,8 @@ class Tape(NamedTuple):
     clock: Any
     inputs: Any
     jumps: Any
+    infusions: Any
+    """If there are any: the rate at which each state is dosed in the gap after the row."""
     begins: Any
     by_formula: Any
     """For each state, whether its start here is the formula of `[initial]`."""
@@ -68,6 +71,8 @@ class _Carried(NamedTuple):
     y: States
     control: Control
     unresolved: Any
+    given: dict[int, Array]
+    """For each state whose doses lag: the sum of the boluses that it has got."""
 
 
 class _Slot(NamedTuple):
@@ -172,8 +177,15 @@ def simulate_lane(
     )
     linear = jnp.array(eq.linear, bool).reshape(-1, *[1] * (given.ndim - 2))
 
+    def doses_after(row: Tape, theta: Array) -> Doses:
+        return Doses.of(model, setting.schedule, named_values(model, setting, theta, row.t, row.inputs))
+
+    def given_before(row: Tape, theta: Array) -> dict[int, Array]:
+        return {k: own for k, (own, _) in doses_after(row, theta).arrived(*row.clock).items()}
+
     def advance(carried: _Carried, slot: _Slot) -> tuple[_Carried, Any]:
         before, here = slot.before, slot.here
+        doses = doses_after(before, slot.scaled)
 
         def inputs_at(since: Array) -> Array:
             if not any(eq.linear):
@@ -187,6 +199,13 @@ def simulate_lane(
 
         def integrate(piece: Piece | None, now: _Carried) -> _Carried:
             """Over one piece of the gap, or all of it."""
+            inflow = dict(enumerate([] if before.infusions is None else doses.at_once(before.infusions)))
+            if piece and doses.lags:
+                y, middle = list(now.y), before.clock[0] + (piece.start + piece.stop) / 2
+                arrived = doses.arrived(middle, before.clock[1])
+                for k, (total, rate) in arrived.items():
+                    y[k], inflow[k] = y[k] + doses.fractions[k] * (total - now.given[k]), rate
+                now = now._replace(y=y, given={k: total for k, (total, _) in arrived.items()})
 
             def rates(since: Array, y: States, step: Interval, sides: Array | None = None) -> States:
                 since = piece.inside(since) if piece else since
@@ -199,9 +218,11 @@ def simulate_lane(
                     own, numbers = switches.locked, setting._replace(constants=[*setting.constants, *sides])
 
                 def values_at(states: States) -> Values:
-                    return equations_at(
+                    found = equations_at(
                         own, numbers, correction, slot.scaled, at._replace(states=states), frozen=frozen
                     )
+                    each = [rate + inflow[k] if k in inflow else rate for k, rate in enumerate(found.each)]
+                    return found._replace(each=each)
 
                 return riders.rates(values_at, y[:count], y[count:])
 
@@ -223,9 +244,10 @@ def simulate_lane(
             )
             return now._replace(y=y, control=control)
 
-        now = carried._replace(y=[*map(jnp.add, carried.y, before.jumps, strict=False), *carried.y[count:]])
+        jumps = doses.at_once(before.jumps) if eq.doses else before.jumps
+        now = carried._replace(y=[*map(jnp.add, carried.y, jumps, strict=False), *carried.y[count:]])
         if cuts:
-            row_clocks = jnp.asarray(setting.record[0]) if switches.lags else None
+            row_clocks = jnp.asarray((setting.record or setting.schedule)[0]) if switches.lags else None
             gap = Gap(model, switches, names, here.span, before.clock[0], row_clocks)
             now, unresolved = gap.across(integrate, now, hopeless=now.unresolved, reverse=reverse)
             now = now._replace(unresolved=unresolved & ~here.begins)
@@ -239,7 +261,8 @@ def simulate_lane(
         if slot.start is not None:
             y = [jnp.where(here.begins, new, old) for new, old in zip(slot.start, y, strict=True)]
         y, record = at_row(y, here, slot.scaled)
-        return _Carried(y, control, now.unresolved), (y[:count], now.unresolved, record)
+        given = {k: jnp.where(here.begins, own, now.given[k]) for k, own in given_before(here, slot.scaled).items()}
+        return _Carried(y, control, now.unresolved, given), (y[:count], now.unresolved, record)
 
     states = list(jnp.moveaxis(starts, 1, 0))
     begun = states + [jnp.zeros_like(starts[:, 0]) for _ in range(riders.count)]
@@ -255,7 +278,8 @@ def simulate_lane(
             start=[own[1:] for own in begun] if len(starts) > 1 else None,
             accuracy=None if reverse else accuracy[1:],
         )
-        path = lax.scan(advance, _Carried(y, fresh, None if unresolved is None else unresolved[0]), later)[1]
+        dosed = given_before(*jax.tree.map(lambda own: own[0], (tape, scaled)))
+        path = lax.scan(advance, _Carried(y, fresh, None if unresolved is None else unresolved[0], dosed), later)[1]
         states, unresolved, records = jax.tree.map(
             lambda own, rest: jnp.concatenate([own[:1], rest]), (states, unresolved, records), path
         )

@@ -16,7 +16,7 @@ from jaxtyping import Array
 
 from greyscape.model.functions import FUNCTIONS
 from greyscape.model.structure import Model
-from greyscape.study.expressions import COMPARISONS, JUMPS, Expr, name, number
+from greyscape.study.expressions import COMPARISONS, JUMPS, Expr, name, number, number
 
 CROSSED = ("<", "<=", ">", ">=", "sign")
 """The jumps that have two sides, and so are followed in a state too."""
@@ -234,6 +234,7 @@ def switches_in(model: Model) -> Switches:
     phases = () if in_time else tuple(filter(of_time, waves))
     held = [name(key) for key, linear in zip(eq.inputs, eq.linear, strict=True) if not linear]
     lags = tuple(dict.fromkeys(node.args[1] for node in nodes if node.op == "delay" and node.args[0] in held))
+    lags += tuple(Expr("max", (own.lag, number(0))) for own in eq.doses if own.lag)
     timing = _nodes(model, (*lags, *(switch.argument for switch in in_time)))
     return Switches(
         in_time=in_time,

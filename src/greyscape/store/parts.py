@@ -9,6 +9,7 @@ from greyscape.data.segments import Segments
 from greyscape.fitting.context import Context
 from greyscape.fitting.layout import Layout
 from greyscape.fitting.objective import Fitted, Objective, Solution, Status
+from greyscape.fitting.population import Effects
 from greyscape.model import structure
 from greyscape.model.corrections import (
     Body,
@@ -30,6 +31,7 @@ _BODIES: dict[str, tuple[type[Body], tuple[str, ...]]] = {
     "perceptron": (Perceptron, (*_STANDARDISING, "layers", "activation")),
     "module": (UserModule, (*_STANDARDISING, "layers")),
 }
+_EFFECTS = ("values", "covariance")
 _ENCODER = ("center", "spread", "layers", "direct", "activation")
 _SHORTCUT, _SEGMENTS, _SOLVER = (
     ("reference", "gains"),
@@ -100,6 +102,7 @@ def part_to_tree(fitted: Fitted) -> Tree:
         "noise": solution.noise,
         "noise_shapes": solution.shapes,
         "shakes": solution.shakes,
+        "effects": solution.effects and picked(solution.effects, _EFFECTS),
         "correction": solution.correction and _correction_to_tree(solution.correction),
         "ridge": solution.ridge,
         "cancels": objective.model.cancels,
@@ -128,6 +131,6 @@ def part_from_tree(tree: Tree, context: Context, module: Any = None) -> Fitted:
         model, Layout(context, segments, slots), Simulation(**_fields(tree["solver"], _SOLVER)), lanes
     )
     values = (tree["parameters"], tree["noise"], tree["states"], correction, tree["ridge"], tree["loss"])
-    return Fitted(
-        objective, Solution(*values, Status[tree["status"].upper()], tree["noise_shapes"], tree["shakes"])
-    )
+    effects = tree["effects"] and Effects(**_fields(tree["effects"], _EFFECTS))
+    status = Status[tree["status"].upper()]
+    return Fitted(objective, Solution(*values, status, tree["noise_shapes"], tree["shakes"], effects))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from greyscape.study.dosing import dose_formulas
 from greyscape.study.errors import StudyError, at, guess, listed, quoted
 from greyscape.study.expressions import Expr, evaluate, functions
 from greyscape.study.initial import initial_columns, initial_formulas
@@ -47,6 +48,7 @@ def check_names(study: Study, columns: Mapping[str, str], headers: Sequence[str]
         _among(study, f"data.{course}", getattr(spec.data, course), inputs, "input")
     _among(study, "process", spec.process, model.states, "state")
     _among(study, "data.jumps", spec.data.jumps, model.states, "state")
+    _among(study, "data.compartments", spec.data.compartments, model.states, "state")
     _among(study, "noise", spec.noise, measured, "measured name")
     targets = dict.fromkeys([*model.states, *measured])
     _among(study, "analysis.weights", spec.analysis.weights, targets, "state or measured name")
@@ -64,7 +66,8 @@ def check_names(study: Study, columns: Mapping[str, str], headers: Sequence[str]
                 f"a range under [parameters].{shown}"
             )
     _check_totals(study, measured)
-    _check_use(study, targets, sd_formulas(study, columns).values())
+    doses = [f for own in dose_formulas(spec, model, study.origin) for f in (own.lag, own.fraction) if f]
+    _check_use(study, targets, [*sd_formulas(study, columns).values(), *doses])
 
 
 def _check_totals(study: Study, measured: Collection[str]) -> None:
@@ -96,12 +99,12 @@ def _among(study: Study, table: str, keys: Iterable[str], allowed: Collection[st
             )
 
 
-def _check_use(study: Study, targets: Collection[str], spreads: Iterable[Expr]) -> None:
+def _check_use(study: Study, targets: Collection[str], others: Iterable[Expr]) -> None:
     """Whatever is fitted acts on a state or a measurement."""
     model = study.statements
     used = set(targets).union(
         *(model.needs(model.formulas[key]) for key in targets),
-        *map(model.needs, spreads),
+        *map(model.needs, others),
         *(expr.names() for expr in initial_formulas(study).values()),
     )
     fitted = [key for key, parameter in study.spec.parameters.items() if parameter.range]
@@ -151,6 +154,21 @@ def check_forms(study: Study) -> None:
                 f"{study.origin}, {key}: an encoder reads windows of an ODE, and the study is a "
                 f"{'field' if spec.grid else 'regression'}. Remove the key."
             )
+
+
+def check_population(study: Study) -> None:
+    """Only values that vary by the same groups can be correlated."""
+    spec, place = study.spec, f"{study.origin}, population.correlated"
+    varying = {key: own.varies for key, own in spec.parameters.items() if own.varies}
+    for key in spec.population.correlated:
+        if key not in varying:
+            raise StudyError(
+                f"{place}: {quoted(key)} is not a parameter that varies.{guess(key, varying)}\n"
+                'Give it varies = "series", or remove it here.'
+            )
+    groups = [varying[key] for key in set(spec.population.correlated)]
+    if groups and (len(groups) < 2 or len(set(groups)) > 1):
+        raise StudyError(f"{place}: name two or more parameters that vary by the same groups.")
 
 
 def _least(study: Study, formula: Expr) -> float:

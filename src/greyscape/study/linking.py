@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from greyscape.study import nets
 from greyscape.study.candidates import candidates
 from greyscape.study.conservation import broken_sums
-from greyscape.study.consistency import check_forms, check_names
+from greyscape.study.consistency import check_forms, check_names, check_population
+from greyscape.study.dosing import dose_formulas
 from greyscape.study.errors import StudyError, at, listed
 from greyscape.study.expressions import Expr
 from greyscape.study.initial import initial_columns, starts, with_hidden
@@ -25,9 +26,12 @@ def link(study: Study, columns: Mapping[str, str], headers: Sequence[str] = ()) 
     study = with_hidden(study, columns)
     check_names(study, columns, headers)
     check_forms(study)
+    check_population(study)
     check_noise(study, columns)
     spec, written = study.spec, study.statements
-    parameters = tuple(_parameter(key, p) for key, p in spec.parameters.items() if p.range)
+    parameters = tuple(
+        _parameter(key, p, key in spec.population.correlated) for key, p in spec.parameters.items() if p.range
+    )
     constants = {key: p.value for key, p in spec.parameters.items() if p.value is not None}
     fitted = tuple(parameter.name for parameter in parameters)
     measured = tuple(key for key in written.formulas if key in columns)
@@ -61,6 +65,7 @@ def link(study: Study, columns: Mapping[str, str], headers: Sequence[str] = ()) 
         spreads=tuple((measured.index(key), own) for key, own in sd_formulas(study, columns).items()),
         totals=tuple(map(measured.index, written.totals)),
         process=Process(shaken, tuple(own.family == "log" for own in noise)) if shaken else None,
+        doses=dose_formulas(spec, model, study.origin),
     )
     derived = tuple(model.derived(spec.parameters))
     broken = broken_sums(model, constants)
@@ -88,13 +93,13 @@ def link(study: Study, columns: Mapping[str, str], headers: Sequence[str] = ()) 
     return system
 
 
-def _parameter(name: str, spec: ParameterSpec) -> Parameter:
+def _parameter(name: str, spec: ParameterSpec, correlated: bool) -> Parameter:
     assert spec.range
     low, high = spec.range
     tenfold = low > 0 and high >= 10 * low * (1 - 1e-12) and not spec.periodic
     log = spec.scale == "log" if spec.scale else tenfold
-    per = None if spec.per is None else str(spec.per)
-    return Parameter(name, low, high, log, spec.periodic, per, spec.unit, spec.tolerance, _prior(spec))
+    per, varies = (None if own is None else str(own) for own in (spec.per, spec.varies))
+    return Parameter(name, low, high, log, spec.periodic, per, spec.unit, spec.tolerance, _prior(spec), varies, correlated)
 
 
 def _prior(spec: ParameterSpec) -> Prior | None:
@@ -136,5 +141,6 @@ def _roles(
         roles.setdefault(key, "read from the first row")
     for key, parameter in study.spec.parameters.items():
         per = f", per {parameter.per}" if parameter.per else ""
+        per += f", varies by {parameter.varies}" if parameter.varies else ""
         roles[key] = f"fitted parameter{per}" if parameter.range else "known parameter"
     return tuple((key, role, columns.get(key)) for key, role in roles.items())

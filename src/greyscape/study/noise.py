@@ -79,6 +79,8 @@ def needs_second_order(study: Study, columns: Collection[str]) -> list[str]:
     """The keys that only a second-order fit can serve."""
     keys = [f"process.{state}" for state in study.spec.process]
     keys += [f"parameters.{key}.prior" for key, own in study.spec.parameters.items() if own.prior]
+    keys += [f"parameters.{key}.varies" for key, own in study.spec.parameters.items() if own.varies]
+    keys += [f"doses.{state}.lag" for state, own in study.spec.doses.items() if own.lag]
     for name in study.spec.noise:
         own = scatter(study, name, columns)
         if own.family not in TRAINABLE or own.limited or name in sd_formulas(study, columns):

@@ -29,6 +29,10 @@ def _several(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
 def _ends(value: Any) -> tuple[float, float]:
     if isinstance(value, list | tuple) and len(value) == 2:
         ends = [float(end) if end in ("inf", "-inf") else end for end in value]
@@ -106,6 +110,12 @@ def _process(value: Any) -> float | str:
     raise ValueError(
         'process noise is "estimate", or its size: above 0, in the unit of the state per root of time.'
     )
+
+
+def _amount(value: Any) -> float | str:
+    if isinstance(value, str) or (_is_number(value) and value >= 0):
+        return value if isinstance(value, str) else float(value)
+    raise ValueError('give a number from 0, or a parameter or a formula in quotes, as in "tlag".')
 
 
 def _prior(value: Any) -> dict[str, list[float]]:
@@ -193,6 +203,10 @@ class DataSpec(Keys):
     smooth: Names = ()
     missing: Annotated[tuple[Annotated[Any, PlainValidator(_mark)], ...], BeforeValidator(_several)] = ()
     jumps: dict[str, Column] = {}
+    layout: Annotated[Literal["nonmem"], BeforeValidator(_lower)] | None = None
+    compartments: Names = ()
+    observed: dict[str, Annotated[int, Field(strict=True)]] = {}
+    steady_doses: Annotated[int, Field(strict=True, ge=2, le=10_000)] | None = None
     start: Number | None = None
     long: LongSpec | None = None
     header: Flag = True
@@ -225,6 +239,7 @@ class ParameterSpec(Keys):
     value: Number | None = None
     scale: Literal["linear", "log"] | None = None
     per: Column | None = None
+    varies: Column | None = None
     unit: str | None = None
     periodic: Flag = False
     tolerance: Positive | None = None
@@ -237,6 +252,11 @@ class ParameterSpec(Keys):
             return value
         return {"range": value} if isinstance(value, list | tuple) else {"value": value}
 
+    @property
+    def group(self) -> str | int | None:
+        """What tells apart the groups that have values of their own, if any do."""
+        return self.per or self.varies
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if (self.range is None) == (self.value is None):
@@ -244,13 +264,17 @@ class ParameterSpec(Keys):
         if self.range is None:
             if (
                 self.scale
-                or self.per
+                or self.group
                 or self.periodic
                 or self.tolerance
                 or self.prior
                 or self.guess is not None
             ):
                 raise ValueError("a known value takes only a `unit`. To fit it, give a `range` instead.")
+        elif self.per and self.varies:
+            raise ValueError("`per` fits each group alone, and `varies` draws it from a population. Keep one.")
+        elif self.varies == "window":
+            raise ValueError('windows are no population. Write per = "window", or vary it by "series".')
         elif not math.isfinite(self.range[1] - self.range[0]):
             raise ValueError("the range is also the prior, so it must be finite. Give wide, finite ends.")
         elif self.scale == "log" and (self.range[0] <= 0 or self.periodic):
@@ -264,6 +288,15 @@ class ParameterSpec(Keys):
                 f"the guess, {self.guess:g}, is outside the range. Widen the range, or change it."
             )
         return self
+
+
+class DoseSpec(Keys):
+    lag: Annotated[Any, PlainValidator(_amount)] | None = None
+    fraction: Annotated[Any, PlainValidator(_amount)] | None = None
+
+
+class PopulationSpec(Keys):
+    correlated: Names = ()
 
 
 class AnalysisSpec(Keys):
@@ -338,6 +371,8 @@ class Spec(Keys):
     initial: dict[str, Annotated[Any, PlainValidator(_initial), PlainSerializer(_storable)]] = {}
     noise: dict[str, Annotated[Any, PlainValidator(_noise)]] = {}
     process: dict[str, Annotated[Any, PlainValidator(_process)]] = {}
+    doses: dict[str, DoseSpec] = {}
+    population: PopulationSpec = PopulationSpec.model_construct()
     regularizers: Annotated[dict[str, str], Field(max_length=limits.EQUATIONS)] = {}
     analysis: AnalysisSpec = AnalysisSpec.model_construct()
     split: SplitSpec = SplitSpec.model_construct()
@@ -354,6 +389,7 @@ class Spec(Keys):
 
 TABLES: dict[str, type[Keys]] = {
     "data": DataSpec,
+    "population": PopulationSpec,
     "analysis": AnalysisSpec,
     "split": SplitSpec,
     "windows": WindowsSpec,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from greyscape.study.callables import Callables
+from greyscape.study.dosing import with_layout
 from greyscape.study.errors import StudyError, quoted
 from greyscape.study.formulas import NAME, RESERVED
 from greyscape.study.keys import override, plain, put, read_keys, validate
@@ -102,6 +103,7 @@ class Study:
         else:
             timed = bool(self.spec.data.time or self.spec.data.step)
             self.statements = self.callables.statements(parameters, self.origin, timed=timed)
+        self.spec = with_layout(self.spec, self.statements, self.origin)
 
     def __repr__(self) -> str:
         return f"Study({self.spec.title or self.origin!r}, parameters={list(self.spec.parameters)})"

@@ -40,6 +40,14 @@ class Process(NamedTuple):
     """For each measured name, whether its noise is even in its logarithm."""
 
 
+class Dosing(NamedTuple):
+    """How the doses of one state reach it. Both formulas are of parameters and inputs."""
+
+    state: int
+    lag: Expr | None
+    fraction: Expr | None
+
+
 @dataclass(frozen=True)
 class Parameter:
     """A fitted parameter. Its range is both its prior and its bounds."""
@@ -54,6 +62,14 @@ class Parameter:
     unit: str | None = None
     tolerance: float | None = None
     prior: Prior | None = None
+    varies: str | None = None
+    """A key of `Dataset.groups`, whose groups draw their values from a population."""
+    correlated: bool = False
+    """Whether those values may be correlated with those of the other parameters that say so."""
+
+    @property
+    def group(self) -> str | None:
+        return self.per or self.varies
 
 
 @dataclass(frozen=True)
@@ -115,6 +131,11 @@ class Equations:
     totals: tuple[int, ...] = ()
     """The measured names that are integrals of their formulas, each since its last measurement."""
     process: Process | None = None
+    doses: tuple[Dosing, ...] = ()
+
+    @property
+    def dose_formulas(self) -> list[Expr]:
+        return [formula for own in self.doses for formula in (own.lag, own.fraction) if formula]
 
     def nodes(self) -> Iterator[Expr]:
         """Of all the formulas."""

@@ -57,7 +57,7 @@ def _changes(estimate: Estimate, trace: Trace, rows: np.ndarray) -> Float[np.nda
     changes = []
     for draw in estimate.posterior.draws(DRAWS, np.random.default_rng(0)).T:
         other = chart.curvature.moved(draw / 1000, bounded=False)
-        moved = trace._replace(correction=other.correction, scaled=other.scaled[context.space.entries(rows)])
+        moved = trace._replace(correction=other.correction, scaled=other.scaled_in(context, rows))
         changes.append(1000 * (at_estimate(estimate, moved, other) - base))
     return np.array(changes)
 

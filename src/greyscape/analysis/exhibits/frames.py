@@ -23,7 +23,7 @@ def _corrections(estimate: Estimate, points: Point, rows: np.ndarray) -> dict[st
     """By corrected equation, at the points of these rows."""
     chart, model = estimate.chart, estimate.chart.adaptation.model
     trace = chart.adaptation.trace(chart.solution)._replace(
-        points=points, scaled=chart.solution.scaled[estimate.fit.context.space.entries(rows)]
+        points=points, scaled=chart.solution.scaled_in(estimate.fit.context, rows)
     )
     batches = np.resize(np.arange(len(rows)), (-(-len(rows) // FRAMES), FRAMES))
     values = np.concatenate([at_estimate(estimate, trace.taken(part)) for part in batches])[: len(rows)]

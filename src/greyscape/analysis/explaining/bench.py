@@ -317,7 +317,7 @@ class Bench:
             context = replace(
                 context,
                 system=replace(system, equations=eq, initial=(*system.initial, start)),
-                data=replace(context.data, jumps=np.pad(context.data.jumps, [(0, 0), (0, 1)])),
+                data=context.data.with_states(len(eq.states)),
             )
         return Objective.of(context, self.model, self.sample.segments, self.predictor)
 

@@ -52,7 +52,8 @@ def _input_effects(judged: Judged, index: int) -> Float[np.ndarray, "residuals 2
         moved = objective.on(objective.segments, replace(context, data=replace(context.data, inputs=inputs)))
         columns.append((moved.means(solution) - objective.means(solution)) / NUDGE)
     slopes = objective.working(objective.compared(solution)).slope
-    return judged.posterior.unexplained(np.nan_to_num(np.transpose(columns)) * slopes[:, None])
+    changes = np.nan_to_num(np.transpose(columns)) * slopes[:, None]
+    return judged.posterior.unexplained(judged.posterior.curvature.linear.whitened(changes))
 
 
 def _course(key: str, context: Context, course: str) -> Amendment:

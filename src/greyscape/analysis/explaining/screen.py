@@ -106,7 +106,7 @@ class Screen:
         )
         if lacking := len(self.bench.model.initial) - points.states.shape[1]:
             points = points._replace(states=np.pad(points.states, [(0, 0), (0, lacking)]))
-        return points, solution.scaled[objective.context.space.entries(objective.layout.rows.ravel())]
+        return points, solution.scaled_in(objective.context, objective.layout.rows.ravel())
 
     @once
     def stations(self) -> list[Station]:
@@ -138,10 +138,8 @@ class Screen:
         return self._weighted(directions[0][:, :, None] * sizes[0][:, None])
 
     def _weighted(self, changes: Float[np.ndarray, "slots measured k"]) -> Float[np.ndarray, "residuals k"]:
-        return (
-            self._weights[:, None]
-            * changes.reshape(-1, changes.shape[-1])[self.path.objective.observations.place]
-        )
+        changes = changes.reshape(-1, changes.shape[-1])[self.path.objective.observations.place]
+        return self._linear.whitened(self._weights[:, None] * changes)
 
     @once
     def _weights(self) -> Float[np.ndarray, " residuals"]:

@@ -257,6 +257,8 @@ class Writing:
             keys["parameters"][key] = {"range": ends, "scale": "log" if own.log else "linear", "guess": value}
         data, initial = keys.setdefault("data", {}), keys.get("initial", {})
         data["jumps"] = {true.get(key, key): column for key, column in data.get("jumps", {}).items()}
+        data["compartments"] = [true.get(key, key) for key in spec.data.compartments]
+        keys["doses"] = {true.get(key, key): own for key, own in keys.get("doses", {}).items()}
         keys["initial"] = {
             true.get(key, key): start
             for key, start in initial.items()

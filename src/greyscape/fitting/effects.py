@@ -1,0 +1,190 @@
+"""An objective's random effects, by first-order conditional estimation with interaction (FOCE-I).
+
+The effects are no unknowns of the optimiser. For any values of those, each group's most likely effects are
+found here, and integrated out by Laplace's approximation with Fisher's information as the curvature. What the
+optimiser and the analysis then see is an ordinary regression, of whitened residuals.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Float
+
+from greyscape.fitting import thresholds
+from greyscape.fitting.linear import Columns, Linear, Weighted
+from greyscape.fitting.marginal import Marginal, Vectors, times
+from greyscape.fitting.population import Effects
+from greyscape.fitting.unknowns import STARTS
+from greyscape.model.caching import once
+
+if TYPE_CHECKING:
+    from greyscape.fitting.objective import Compared, Objective, Solution
+
+STEPS, HALVINGS = 12, 5
+"""Towards the most likely effects, and of one such step."""
+SETTLED = 1e-4
+"""A group's gain in −2 log p: it is then within a hundredth of a standard error of its mode."""
+LONGEST_STEP = 0.2
+"""Of an effect, in ranges. No linearisation is trusted further."""
+NUDGE = 1e-3
+"""Of an effect, in ranges, for second derivatives. It is well above an adaptive solver's roughness."""
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    """An objective, linearised at a solution's own effects."""
+
+    objective: Objective
+    solution: Solution
+
+    @once
+    def names(self) -> list[Compared]:
+        return self.objective.compared(self.solution, self.objective.derivatives(self.solution).expected)
+
+    @once
+    def rows(self) -> Weighted:
+        """Those of the means, and then any of the spreads."""
+        return Weighted.stacked(self.objective.weighted(self.solution))
+
+    def _tiled(self, by_residual: np.ndarray) -> np.ndarray:
+        return np.tile(by_residual, len(self.rows.residual) // len(by_residual))
+
+    @property
+    def name(self) -> np.ndarray:
+        """Each row's measured name. Those of the spreads have one more."""
+        names, count = self.objective.observations.name, len(self.solution.noise)
+        return np.pad(names, (0, len(self.rows.residual) - len(names)), constant_values=count)
+
+    def _columns(self, which: object) -> Float[np.ndarray, "rows k"]:
+        return self.rows.jacobian[:, which] * self.rows.slope[:, None]
+
+    @once
+    def _slopes(self) -> Float[np.ndarray, "rows varying"]:
+        return self._columns(self.objective.context.population.varying)
+
+    @once
+    def _mimicry(self) -> tuple[Float[np.ndarray, "segments starts varying"], np.ndarray] | None:
+        """The changes of the unknown starts that act most like each effect, and what they leave of it."""
+        objective, first = self.objective, self.objective.context.space.count
+        if not (estimated := objective.layout.estimated).any():
+            return None
+        segment, count = self._tiled(objective.observations.segment), estimated.shape[1]
+        starts = self._columns(slice(first, first + count)) * estimated[segment]
+        sizes = np.linalg.norm(starts, axis=0) + 1e-300
+        sums = np.zeros((len(estimated), count, count + self._slopes.shape[1]))
+        np.add.at(sums, segment, (starts / sizes)[:, :, None] * np.c_[starts / sizes, self._slopes][:, None])
+        changes = np.linalg.pinv(sums[..., :count], hermitian=True) @ sums[..., count:] / sizes[:, None]
+        return changes, self._slopes - np.einsum("rs,rsv->rv", starts, changes[segment])
+
+    @once
+    def marginal(self) -> Marginal:
+        clusters, effects = self.objective.clusters, self.effects
+        own = self._mimicry[1] if self._mimicry else self._slopes
+        values = clusters.gathered(effects.values)
+        return Marginal(clusters, effects.covariance, values, self.rows.residual, self._slopes, own)
+
+    @property
+    def effects(self) -> Effects:
+        return self.solution.effects or self.objective.context.population.first_effects
+
+    def moved(self, change: Vectors) -> Solution:
+        values = self.effects.values + self.objective.clusters.scattered(change)
+        return replace(self.solution, effects=self.effects._replace(values=values))
+
+    def following(self, change: Float[np.ndarray, " rows"]) -> Effects | None:
+        """The effects, to first order, once other unknowns have changed the residuals by this much."""
+        return self.moved(_shortened(self.marginal.step + self.marginal.response(change))).effects
+
+    def _deviances(self, names: list[Compared]) -> Float[np.ndarray, " clusters"]:
+        observations, clusters = self.objective.observations, self.objective.clusters
+        each = observations.joined(
+            own.deviances(y, level, shape) - 2 * np.log(y.weight) * (y.side is None or y.side == 0)
+            for own, y, level, shape in names
+        )
+        return np.bincount(clusters.cluster[: len(each)], each, len(clusters.members))
+
+    @once
+    def deviances(self) -> Float[np.ndarray, " clusters"]:
+        return self._deviances(self.names)
+
+    def with_variances(self) -> Conditional:
+        """With the most likely noise, and covariance of the effects."""
+        context, names = self.objective.context, self.objective.most_likely(self.names)
+        noise, shapes = np.array([[own.level, own.shape] for own in names]).T
+        here = Conditional(self.objective, replace(self.solution, noise=noise, shapes=shapes))
+        free, spreads = context.free_level & ~context.models_sd, np.zeros(int(context.models_sd.any()), bool)
+        covariance, factors = here.marginal.likeliest(here.name, np.r_[free, spreads])
+        factors = factors[: len(free)]
+        noise = np.where(free, np.maximum(noise * factors, thresholds.NOISE_FLOOR * context.scale), noise)
+        effects = self.effects._replace(covariance=covariance)
+        return Conditional(self.objective, replace(here.solution, noise=noise, effects=effects))
+
+    def stepped(self) -> Solution | None:
+        """Each cluster takes Gauss and Newton's step, or as much of it as helps. None if none gains."""
+        marginal = self.marginal
+        before = self.deviances + marginal.penalties(marginal.effects)
+        step, unsettled = _shortened(marginal.step), marginal.gains > SETTLED
+        for _ in range(HALVINGS):
+            after = self._deviances(self.objective.compared(self.moved(step)))
+            after += marginal.penalties(marginal.effects + step)
+            if not ((worse := ~(after <= before)) & unsettled).any():
+                break
+            step = step * np.where(worse, 0.25, 1.0)[:, None]
+        gained = np.max(np.where(worse, 0.0, before - after))
+        return self.moved(step * ~worse[:, None]) if gained > SETTLED / 2 else None
+
+    def _tilt(self, columns: Columns) -> Float[np.ndarray, " unknowns"]:
+        """Half the gradient of the log determinant in Laplace's approximation, as the effects follow.
+
+        It needs the derivatives of Z by every unknown. Those are the derivatives of the whole Jacobian by
+        each effect, so one more Jacobian for each varying parameter gives them all.
+        """
+        objective, marginal, rows = self.objective, self.marginal, self.rows
+        population, clusters, unknowns = objective.context.population, objective.clusters, objective.unknowns(self.solution)
+        weights = times(clusters.by_row(marginal.own_posterior), marginal.own_slopes)
+        here, total = rows.jacobian * rows.slope[:, None], np.zeros_like(rows.jacobian)
+        count, spreads = len(objective.observations.place), objective.derivatives(self.solution).by_log_spread
+        for k, weight in enumerate(weights.T):
+            nudged = self.moved(NUDGE * (population.owner[clusters.members] == k))
+            if self._mimicry:
+                starts = unknowns.whole({STARTS: -NUDGE * self._mimicry[0][..., k]})
+                nudged = objective.solution(nudged, unknowns, unknowns.vector + starts)
+            there = Weighted.stacked(objective.weighted(nudged))
+            second = (there.jacobian * there.slope[:, None] - here) / NUDGE
+            if spreads is not None:  # Where an sd has parameters of its own, the two orders differ.
+                own = population.varying[k]
+                second[:count] += spreads[:, [own]] * here[:count] - spreads * here[:count, [own]]
+            total += weight[:, None] * np.nan_to_num(second)
+        follow = times(marginal.posterior, clusters.sums(total[:, population.varying]))
+        total -= marginal.apply(follow)[:, None] * here
+        return columns.totals(total.reshape(-1, count, total.shape[1]).sum(axis=0))
+
+    def whiten(self, linear: Linear, *, stepping: bool) -> Linear:
+        linear.whiten(self.marginal, self._tilt(linear.columns) if stepping else 0.0)
+        return linear
+
+
+def _shortened(step: Vectors) -> Vectors:
+    return step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP, 1)
+
+
+def at_modes(objective: Objective, solution: Solution, *, fit_variances: bool) -> tuple[Solution, float]:
+    """The solution with its most likely effects, and its deviance with the effects integrated out."""
+    here = Conditional(objective, solution)
+    here = here if solution.effects else Conditional(objective, replace(solution, effects=here.effects))
+    if (lost := ~np.isfinite(here.deviances)).any():
+        here = Conditional(objective, here.moved(-objective.clusters.gathered(here.effects.values) * lost[:, None]))
+    try:
+        for left in reversed(range(STEPS)):
+            if not np.isfinite(here.deviances).all():
+                return solution, math.inf
+            here = here.with_variances() if fit_variances else here
+            if not (left and here.marginal.gains.max() > SETTLED and (moved := here.stepped())):
+                break
+            here = Conditional(objective, moved)
+        rest = np.minimum(here.marginal.gains, SETTLED).sum()
+        return here.solution, objective.deviance(here.names) + here.marginal.cost - float(rest)
+    except np.linalg.LinAlgError:  # Of a trial that all but blows up.
+        return solution, math.inf

@@ -1,0 +1,104 @@
+"""Parameters that vary at random: each group has the typical value plus an *effect*, and effects are normal.
+
+Effects are on the scaled parameters, so they are normal in the logarithm of one that has a log scale.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from greyscape.data.rows import Labelled
+from greyscape.model.caching import once
+from greyscape.study.system import Parameter
+
+FIRST_SPREAD = 0.1
+"""Of each range: wide enough that a first fit lets the groups differ."""
+
+
+class Effects(NamedTuple):
+    values: Float[np.ndarray, " effects"]
+    covariance: Float[np.ndarray, "varying varying"]
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """The effects lie end to end: first one parameter's for all its groups, then the next one's."""
+
+    parameters: tuple[Parameter, ...]
+    groups: Mapping[str, Labelled]
+
+    def __bool__(self) -> bool:
+        return bool(self.varying)
+
+    @once
+    def varying(self) -> list[int]:
+        return [k for k, own in enumerate(self.parameters) if own.varies]
+
+    @once
+    def members(self) -> list[Parameter]:
+        return [self.parameters[k] for k in self.varying]
+
+    @once
+    def labels(self) -> list[tuple[str, ...]]:
+        return [self.groups[own.varies or ""][0] for own in self.members]
+
+    @once
+    def owner(self) -> Int[np.ndarray, " effects"]:
+        """Each effect's place among the varying parameters."""
+        return np.repeat(np.arange(len(self.varying)), [len(own) for own in self.labels])
+
+    @once
+    def grouping(self) -> Int[np.ndarray, " varying"]:
+        """A number that parameters share if they vary by the same groups."""
+        return np.unique([own.varies or "" for own in self.members], return_inverse=True)[1]
+
+    @once
+    def _first(self) -> Int[np.ndarray, " varying"]:
+        return np.searchsorted(self.owner, np.arange(len(self.varying)))
+
+    @once
+    def group(self) -> Int[np.ndarray, " effects"]:
+        """A number that the effects of one group share."""
+        rank = np.arange(len(self.owner)) - self._first[self.owner]
+        return rank * len(self.varying) + self.grouping[self.owner]
+
+    @once
+    def free(self) -> Bool[np.ndarray, "varying varying"]:
+        """The covariances that are fitted. The others are 0."""
+        correlated = np.array([own.correlated for own in self.members])
+        same = self.grouping == self.grouping[:, None]
+        return np.eye(len(same), dtype=bool) | (same & correlated & correlated[:, None])
+
+    @property
+    def unknowns(self) -> int:
+        return int(np.triu(self.free).sum()) if self else 0
+
+    @once
+    def first_effects(self) -> Effects:
+        return Effects(np.zeros(len(self.owner)), FIRST_SPREAD**2 * np.eye(len(self.varying)))
+
+    def index(self, rows: np.ndarray) -> Int[np.ndarray, "*rows varying"]:
+        """The effects that act in these rows."""
+        return self._first + np.stack([self.groups[own.varies or ""][1][rows] for own in self.members], -1)
+
+    def shifted(
+        self, scaled: Float[np.ndarray, "*rows parameters"], effects: Effects | None, rows: np.ndarray
+    ) -> Float[np.ndarray, "*rows parameters"]:
+        """The typical values of these rows, with their own effects."""
+        if effects is None:
+            return scaled
+        scaled = scaled.copy()
+        scaled[..., self.varying] += effects.values[self.index(rows)]
+        return scaled
+
+    def places_in(self, other: Population) -> Int[np.ndarray, " effects"]:
+        """Of each effect among those of other data, by its label; -1 if it is not there."""
+        known = [{label: first + k for k, label in enumerate(own)} for first, own in other._labelled]
+        return np.array([own.get(label, -1) for own, labels in zip(known, self.labels, strict=True) for label in labels])
+
+    @property
+    def _labelled(self) -> list[tuple[int, tuple[str, ...]]]:
+        return list(zip(self._first.tolist(), self.labels, strict=True))
