@@ -16,6 +16,7 @@ from typing import Any
 
 import pandas as pd
 
+from greyscape.analysis.entries import judged
 from greyscape.data.load import load
 from greyscape.data.sources import named_sources
 from greyscape.report.sweeps import sweep_page
@@ -206,7 +207,7 @@ def _rows(job: _Job, results: dict[str, Any]) -> Iterator[dict[str, Any]]:
         return
     which["described"] = results["missing"]["described"]
     which |= {column: (results["statistics"][model] or {}).get("aic") for column, model in _CRITERIA.items()}
-    for name, found in results["parameters"].items():
+    for name, found in judged(results).items():
         interval, allowed = (found[key] or [None, None] for key in ("interval", "allowed"))
         numbers = [found["estimate"], *interval, *allowed, (found["theory_only"] or {}).get("estimate")]
         numbers += found["likely"] or [None, None]

@@ -6,13 +6,14 @@ carried to each row by the model's derivatives. Every array of changes has a col
 """
 
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy import special
 
-from greyscape.fitting.context import Context
-from greyscape.fitting.forecast import Forecast, carried
+from greyscape.fitting.effects import Conditional
+from greyscape.fitting.forecast import Forecast, carried_entries
 from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.posterior import Curvature, Posterior
 from greyscape.fitting.unknowns import HEADS, PARAMETERS, STARTS
@@ -20,17 +21,6 @@ from greyscape.model.caching import once
 
 _ROWS = 50_000
 """About how many rows are linearised at a time."""
-
-
-def unseen_groups(source: Context, target: Context) -> np.ndarray:
-    """For each entry of `target`, whether it is of a group that `source` does not have."""
-    return np.array(
-        [
-            bool(seen) and label not in seen
-            for seen, labels in zip(map(set, source.space.labels), target.space.labels, strict=True)
-            for label in labels or [None]
-        ]
-    )
 
 
 def by_lead_time(fitted: Fitted, ahead: Forecast) -> Float[np.ndarray, "2 rows measured *grid"]:
@@ -60,6 +50,13 @@ def by_lead_time(fitted: Fitted, ahead: Forecast) -> Float[np.ndarray, "2 rows m
     return np.array([-half, half]).reshape(2, *half.shape, *[1] * len(context.data.grid))
 
 
+class _Own(NamedTuple):
+    """Changes of what each series has for itself."""
+
+    starts: Float[np.ndarray, "segments states draws"]
+    effects: Any
+
+
 @dataclass(frozen=True, eq=False)
 class Band:
     fitted: Fitted
@@ -81,7 +78,12 @@ class Band:
             part = objective.on(objective.segments.select(index))
             observations, names = part.observations, part.compared(solution)
             moved = (
-                np.sqrt(np.mean(self._effects(part, self._starts[index]) ** 2, axis=1))
+                np.sqrt(
+                    np.mean(
+                        self._effects(part, self._warmed._replace(starts=self._warmed.starts[index])) ** 2,
+                        axis=1,
+                    )
+                )
                 / part.working(names).slope
             )
             for k, (own, (likelihood, sample, sd, shape)) in enumerate(
@@ -123,44 +125,67 @@ class Band:
 
     @once
     def _entries(self) -> Float[np.ndarray, "entries draws"]:
-        """A group that the fit has not seen may differ from the common value as much as those that it has."""
-        (objective, solution), target = self.fitted, self.ahead.fitted.objective.context
-        source, rng = objective.context, np.random.default_rng(1)
-        draws = self._posterior.curvature.of_entries(self._draws).T * ~self.given
-        changes = np.array(
-            [carried(replace(solution, scaled=draw), source, target).scaled for draw in draws]
-        ).T
-        for entry in np.flatnonzero(unseen_groups(source, target)):
-            seen = solution.scaled[source.space.owner == target.space.owner[entry]]
-            spread = 12**-0.5  # One group says nothing of the next, which may lie anywhere in the range.
-            if (count := len(seen)) > 1:
-                spread = seen.std(ddof=1) * np.sqrt(1 + 1 / count)
-                spread *= self._posterior.quantile(count - 1) / self._posterior.quantile()
-            changes[entry] += spread * rng.normal(size=len(draws))
-        return changes
+        draws = self._posterior.curvature.of_entries(self._draws) * ~self.given[:, None]
+        return carried_entries(draws, self.fitted.objective.context, self.ahead.fitted.objective.context)
 
     @once
-    def _starts(self) -> Float[np.ndarray, "segments states draws"]:
-        """Fitted to the warm-up rows, the starts follow those rows' noise and the other changes."""
+    def _unwarmed(self) -> Float[np.ndarray, "effects draws"] | None:
+        """The errors of the random effects: a new group's is all of it, and a known one's is the fit's."""
+        (objective, solution), rng = self.ahead.fitted, np.random.default_rng(1)
+        if not solution.effects:
+            return None
+        population, widths = objective.context.population, Conditional(objective, solution).widths
+        errors = widths[:, None] * population.drawn(solution.effects.covariance, self._draws.shape[1], rng)
+        if not (source := self.fitted.objective.context.population):
+            return errors
+        marginal, unknowns = Conditional(*self.fitted).marginal, self._posterior.curvature.unknowns
+        linear = self.fitted.objective.conditional(self.fitted.solution, unknowns.free())
+        own = marginal.responses(linear.effects(self._draws))
+        variances, axes = np.linalg.eigh(marginal.posterior)
+        own += axes * np.sqrt(variances.clip(0))[:, None] @ rng.normal(size=own.shape)
+        places = population.places_in(source)
+        known = (widths == 0) & (places >= 0)
+        errors[known] = marginal.clusters.scattered(own)[places[known]]
+        return errors
+
+    @once
+    def _warmed(self) -> _Own:
+        """Fitted to the warm-up rows, the starts and the effects follow those rows' noise and the other
+        changes."""
         (objective, solution), warm = self.ahead.fitted, self.ahead.warm
         starts = np.zeros((len(objective.segments), objective.context.start_count, self._draws.shape[1]))
+        effects = self._unwarmed
         if (warmed := warm.lengths > 0).any():
             warming = objective.on(warm.select(warmed))
-            errors = self._effects(warming, starts[warmed])
+            errors = self._effects(warming, _Own(starts[warmed], effects))
             levels = self._posterior.noise_levels()[warming.observations.name, None]
             errors += levels * np.random.default_rng(2).normal(size=errors.shape)
             unknowns = warming.unknowns(solution)
             linear = warming.linearise(solution, unknowns.only(STARTS))
-            starts[warmed] = -unknowns.part(STARTS, linear.inverse(0.0)(linear.transposed(errors)))
-        return starts
+            change = -linear.inverse(0.0)(linear.transposed(linear.whitened(errors)))
+            starts[warmed] = unknowns.part(STARTS, change)
+            if marginal := linear.marginal:
+                errors += warming.conditional(solution, unknowns.only(STARTS)).apply(change)
+                follow = marginal.responses(
+                    np.pad(errors, [(0, len(marginal.residual) - len(errors)), (0, 0)])
+                )
+                effects = effects + Conditional(warming, solution).widths[
+                    :, None
+                ] * marginal.clusters.scattered(follow)
+        return _Own(starts, effects)
 
-    def _effects(self, objective: Objective, starts: np.ndarray) -> np.ndarray:
+    def _effects(self, objective: Objective, own: _Own) -> np.ndarray:
         """What the changes do to the residuals of `objective`, which holds some of the forecast's
         segments."""
         solution, heads = (
             self.ahead.fitted.solution,
             self._posterior.curvature.unknowns.part(HEADS, self._draws),
         )
-        unknowns = objective.unknowns(solution)
-        changes = unknowns.whole({PARAMETERS: self._entries, STARTS: starts, HEADS: heads})
-        return objective.linearise(solution, np.ones(unknowns.size, bool)).apply(changes)
+        unknowns, population = objective.unknowns(solution), objective.context.population
+        changes = unknowns.whole({PARAMETERS: self._entries, STARTS: own.starts, HEADS: heads})
+        found = objective.conditional(solution, np.ones(unknowns.size, bool)).apply(changes)
+        if own.effects is not None:
+            rows, index = objective.weighted(solution)[0], population.index(objective.observations.row)
+            for column, places in zip(population.varying, index.T, strict=True):
+                found += (rows.jacobian[:, column] * rows.slope)[:, None] * own.effects[places]
+        return found

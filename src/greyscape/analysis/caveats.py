@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Bool
 
-from greyscape.analysis.bands import unseen_groups
 from greyscape.analysis.prediction import Predicted
 from greyscape.fitting.context import Context
+from greyscape.fitting.newcomers import outsiders
 from greyscape.study.errors import listed, quoted
 
 NOISE_MULTIPLE = 3
@@ -20,7 +20,7 @@ def notes_on(predicted: Predicted) -> list[str]:
     source, context = predicted.fit.context, predicted.context
     notes = list(context.data.notes)
     if context.data.sha256 != source.data.sha256:
-        notes += [*_of_groups(source, context), *_of_starts(source, context)]
+        notes += [*_of_groups(predicted), *_of_starts(source, context)]
     if predicted.at and predicted.using == "hybrid" and predicted.fit.adapt != "none":
         notes.append(
             "The hybrid's correction makes up for a parameter that is set, as far as it can. To see what the "
@@ -29,13 +29,34 @@ def notes_on(predicted: Predicted) -> list[str]:
     return [*notes, *_of_divergence(predicted), *_of_rows(predicted)]
 
 
-def _of_groups(source: Context, context: Context) -> Iterator[str]:
-    if (unseen := unseen_groups(source, context)).any():
-        names = listed(np.array(context.space.names)[unseen], 6)
-        yield f"The fit has not seen these groups, so they take the common value: {names}."
-    if "series" in source.data.groups and (shared := set(context.data.labels) & set(source.data.labels)):
-        names = listed(sorted(shared), 6)
-        yield f"These series take the parameters of the fit's series with the same label: {names}."
+def _of_groups(predicted: Predicted) -> Iterator[str]:
+    source, fitted = predicted.fit.context, predicted.run.forecast.fitted
+    context, effects = fitted.objective.context, fitted.solution.effects
+    shared = (
+        set(context.data.groups["series"][0]) & set(source.data.groups["series"][0])
+        if "series" in source.data.groups.keys() & context.data.groups.keys()
+        else set()
+    )
+    if effects and effects.widths is not None:
+        names, new = np.array(context.population.names), effects.widths > 0
+        fitted_now = effects.values != 0
+        for chosen, what in (
+            (new & fitted_now, "These values are inferred from the warm-up rows"),
+            (new & ~fitted_now, "No warm-up row shows these values, so they take the common one"),
+        ):
+            if chosen.any():
+                yield f"{what}: {listed(names[chosen], 6)}."
+        if far := outsiders(fitted):
+            yield (
+                "These values lie far outside those of the fit's groups, where nothing was tested: "
+                f"{listed(far, 6)}."
+            )
+        shared -= {key.partition("[")[2][:-1] for key in names[new]}
+    if shared and any(own.group == "series" for own in source.system.parameters):
+        yield (
+            "These series take the parameters of the fit's series with the same label: "
+            f"{listed(sorted(shared), 6)}."
+        )
 
 
 def _of_starts(source: Context, context: Context) -> Iterator[str]:

@@ -4,6 +4,8 @@ import copy
 from statistics import NormalDist
 from typing import Any
 
+from greyscape.analysis.entries import judged
+
 Results = dict[str, Any]
 
 FALSE_ALARMS = 0.05
@@ -23,7 +25,7 @@ def with_confirmations(results: Results) -> Results:
     confirms = [entry for entry in results["explored"] if entry["command"] == "confirm"]
     for entry in confirms:
         _judge(entry, results)
-    for name, parameter in results["parameters"].items():
+    for name, parameter in judged(results).items():
         parameter |= parameter.pop("before_confirm", {})
         parameter["confirmed"], failures = _standing(name, confirms, results["equations"])
         if failures:

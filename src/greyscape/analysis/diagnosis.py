@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from greyscape.analysis import advice, missing, quantities, regularizers
+from greyscape.analysis import advice, missing, population, quantities, regularizers
 from greyscape.analysis.allowance import Allowance, allowance_factor, anchor
 from greyscape.analysis.estimates import NORM, Estimate, is_structural
 from greyscape.analysis.explaining.amending import Answer, Explainer
@@ -69,6 +69,13 @@ class Diagnosis:
     def explained(self) -> Bool[np.ndarray, " entries"]:
         """Those whose estimate is the best explanation's."""
         return np.zeros(len(self.theory.scaled), bool)
+
+    @once
+    def population(self) -> dict[str, Any]:
+        """Of the model that gives the estimates."""
+        if self.explained.any():
+            return self.explanations.population
+        return population.described(self.reading.posterior.curvature.fitted)
 
     def failed(self, entry: int) -> tuple[str, ...]:
         """The checks that failed, but for a hybrid's slow progress where an explanation gives the
@@ -501,6 +508,7 @@ def _as_it_stands(fit: Fit) -> Answer:
         [explanation],
         likely if adequate and not np.isnan(likely).any() else None,
         initial=regularizers.plain(starts),
+        population=regularizers.plain(population.described(fit.local.fitted)),
         unidentifiable=[reasons.get(k) for k in range(len(space.names))],
     )
     standing = Standing(-2 * objective.log_likelihood(solution) / count, count, 0.0, 1.0, 0.0)

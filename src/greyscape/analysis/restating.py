@@ -8,6 +8,7 @@ import numpy as np
 
 from greyscape.data.matching import linkable
 from greyscape.fitting.context import Context
+from greyscape.study.errors import StudyError, quoted
 from greyscape.study.keys import plain, validate
 from greyscape.study.linking import link
 from greyscape.study.schema import COURSES
@@ -31,17 +32,28 @@ def _places(names: Sequence[str], among: Sequence[str]) -> list[int]:
 
 
 def restated(context: Context, study: Study) -> Context:
-    """States keep their order, and a new one comes last."""
-    names = linkable(study)
-    system = link(study, {key: column for key, column in context.system.links if key in names})
-    old, new, data = context.system.equations, system.equations, context.data
+    """States keep their order, and a new one comes last. A new input is one of the covariates."""
+    names, old, data = linkable(study), context.system.equations, context.data
+    more = [key for key in study.statements.free(study.spec.parameters) if key not in old.inputs]
+    for key in (key for key in more if key not in data.covariates):
+        raise StudyError(
+            f"The explanation needs the column {quoted(key)}, with one number in each series.\n"
+            "Add it to the data, or choose another model."
+        )
+    links = {key: column for key, column in context.system.links if key in names}
+    system = link(study, links | {key: key for key in more})
+    new, inputs = system.equations, data.inputs
+    if more:
+        inputs = np.c_[inputs, np.transpose([data.covariates[key][data.series] for key in more])]
+    varies = any(own.varies == "series" for own in system.parameters)
     measured = _places(new.measured, old.measured)
     optional = {key: own[:, measured] for key in ("joined", "censored") if (own := getattr(data, key)).size}
     data = replace(
         data.with_states(len(new.states)),
         measured=data.measured[:, measured],
         sd=data.sd[:, measured],
-        inputs=data.inputs[:, _places(new.inputs, old.inputs)],
+        inputs=inputs[:, _places(new.inputs, [*old.inputs, *more])],
+        groups=({"series": (data.labels, data.series)} if varies else {}) | data.groups,
         **optional,
     )
     return replace(

@@ -12,6 +12,7 @@ import pandas as pd
 
 from greyscape.analysis.confirm import Belief, confirm
 from greyscape.analysis.confirmation import is_independent, with_confirmations
+from greyscape.analysis.entries import judged
 from greyscape.analysis.exhibits.gallery import Gallery
 from greyscape.analysis.explained import best_of
 from greyscape.analysis.findings import findings
@@ -117,7 +118,7 @@ class Result:
             )
         if using and regularizer:
             raise StudyError("Confirm one thing: the explanation, or a regularizer. Leave the other out.")
-        explained = any(entry["decided_by"] == "explanation" for entry in results["parameters"].values())
+        explained = any(entry["decided_by"] == "explanation" for entry in judged(results).values())
         if using or (explained and regularizer is None):
             best = best_of(core, "confirm the explanation")
             return best, "the best explanation", best.says

@@ -61,7 +61,9 @@ def _columns(rows: Rows, study: Study, system: System, training: bool, notes: li
     like = next(iter(rows.values.values()), rows.time)
     for name, noise in zip(system.equations.measured, system.noise, strict=True):
         values = rows.values[name] if name in rows.values else np.full(like.shape, np.nan, like.dtype)
-        counts = (rows.owned | rows.expected).get(name, np.True_) & (np.True_ if rows.kept is None else rows.kept)
+        counts = (rows.owned | rows.expected).get(name, np.True_) & (
+            np.True_ if rows.kept is None else rows.kept
+        )
         if training and (missing := int((np.isnan(values) & counts).sum())):
             verb = "is" if missing == 1 else "are"
             notes.append(f"{counted(missing, 'measurement')} of `{name}` {verb} missing, and skipped.")
@@ -201,7 +203,9 @@ def _dataset(columns: Columns, rows: Rows, study: Study, system: System, notes: 
     series = np.searchsorted(used, columns[SERIES])
     origin = np.minimum.reduceat(time, first)
     groups = {}
-    for per in dict.fromkeys(p.group for p in system.parameters if p.group and p.per != "window"):
+    pers = [p.group for p in system.parameters if p.group and p.per != "window"]
+    occasions = "series" in rows.groups and len(rows.groups["series"][0]) < len(rows.labels)
+    for per in dict.fromkeys(pers + ["series"] * occasions):
         if per == "series" and per not in rows.groups:
             groups[per] = (labels, series)
             continue

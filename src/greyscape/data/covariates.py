@@ -21,8 +21,6 @@ def covariates(
     tables: list[Table], rows: Rows, study: Study, columns: Mapping[str, Column]
 ) -> dict[str, Float[np.ndarray, " series"]]:
     """By header, if a formula could use that as a name. Each has one number in each series."""
-    if not (study.spec.data.series or tables[1:]):
-        return {}
     spec, first = study.spec, np.unique(rows.series, return_index=True)[1]
     taken = {folded(key) for key in (*RESERVED, *spec.parameters, *study.statements.formulas, *columns, "t")}
     used = [*columns.values(), *matching.layout_columns(study), *records.COLUMNS * bool(spec.data.layout)]
@@ -33,11 +31,17 @@ def covariates(
             continue
         if any(table.headers.count(header) != 1 for table in tables):
             continue
-        cells = np.concatenate([table.cells[table.headers.index(header)].to_numpy(object) for table in tables])
+        cells = np.concatenate(
+            [table.cells[table.headers.index(header)].to_numpy(object) for table in tables]
+        )
         if not np.array_equal(cells, cells[first][rows.series]):
             continue
         parts = (
-            numbers_among_text(table.only(np.isin(begin + np.arange(len(table.cells)), first)), table.headers.index(header), spec.data.decimal)
+            numbers_among_text(
+                table.only(np.isin(begin + np.arange(len(table.cells)), first)),
+                table.headers.index(header),
+                spec.data.decimal,
+            )
             for table, begin in zip(tables, starts, strict=False)
         )
         values = without_codes(np.concatenate(list(parts))[np.argsort(np.argsort(first))], spec.data)

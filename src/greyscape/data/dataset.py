@@ -69,7 +69,10 @@ class Dataset:
         """
         source = int(self.source[row])
         if source < 0:
-            return f"series {self.labels[self.series[row]]}, at t = {self.time[row] + self.origin[self.series[row]]:g}"
+            return (
+                f"series {self.labels[self.series[row]]}, at t = "
+                f"{self.time[row] + self.origin[self.series[row]]:g}"
+            )
         if not self.places:
             return f"row {source + 1}"
         if measured is not None and self.joined.size:

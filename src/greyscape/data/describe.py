@@ -64,6 +64,11 @@ def _names(study: Study, system: System, dataset: Dataset) -> list[str]:
         details[name] += ["process noise"] * (name in study.spec.process)
         if name in study.spec.data.jumps:
             details[name].append(counted(int(np.count_nonzero(dataset.jumps[:, index])), "jump"))
+        if name in study.spec.data.compartments:
+            details[name].append(counted(int(np.count_nonzero(dataset.jumps[:, index])), "bolus dose"))
+            details[name] += ["infusions"] * bool(
+                dataset.infusions.size and dataset.infusions[:, index].any()
+            )
     for p in system.parameters:
         details[p.name].append(f"{p.low:g} to {p.high:g} {p.unit or ''}".strip())
         details[p.name] += ["log scale"] * p.log + ["periodic"] * p.periodic

@@ -17,10 +17,15 @@ INSTANT = 1e-9
 """As a share of the latest time. A sample that follows a dose at the same time is this much later."""
 
 
-def _schedule(records: Records, time: np.ndarray, last: np.ndarray, lead: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each dose up to the `last` time of its series: its record, and how many intervals after that it is."""
+def _schedule(
+    records: Records, time: np.ndarray, last: np.ndarray, lead: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each dose up to the `last` time of its series: its record, and how many intervals after that it
+    is."""
     rows = np.flatnonzero(records.doses)
-    room = np.floor((last - time)[rows] / np.where(records.interval > 0, records.interval, np.inf)[rows] + INSTANT)
+    room = np.floor(
+        (last - time)[rows] / np.where(records.interval > 0, records.interval, np.inf)[rows] + INSTANT
+    )
     before = lead * records.steady[rows]
     counts = before + 1 + np.minimum(records.additional[rows], room)
     if counts.sum() > limits.ROWS:
@@ -29,10 +34,14 @@ def _schedule(records: Records, time: np.ndarray, last: np.ndarray, lead: int) -
             "Check II and the unit of TIME."
         )
     counts = counts.astype(int)
-    return np.repeat(rows, counts), np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts + before, counts)
+    return np.repeat(rows, counts), np.arange(counts.sum()) - np.repeat(
+        np.cumsum(counts) - counts + before, counts
+    )
 
 
-def _after_a_dose(series: Int[np.ndarray, " rows"], time: Float[np.ndarray, " rows"], records: Records) -> np.ndarray:
+def _after_a_dose(
+    series: Int[np.ndarray, " rows"], time: Float[np.ndarray, " rows"], records: Records
+) -> np.ndarray:
     """The rows that are no dose, and follow a bolus of the same time in the file."""
     boluses = pd.Series(records.doses & (records.rate == 0)).groupby([series, time]).cumsum()
     return (boluses.to_numpy() > 0) & ~records.doses
@@ -44,7 +53,11 @@ def with_doses(columns: Columns, records: Records, data: DataSpec) -> Columns:
     series, time = columns[SERIES], columns[TIME]
     last = pd.Series(time).groupby(series).transform("max").to_numpy()
     record, later = _schedule(records, time, last, data.steady_doses or STEADY_DOSES)
-    begins, rate, amount = time[record] + later * records.interval[record], records.rate[record], records.amount[record]
+    begins, rate, amount = (
+        time[record] + later * records.interval[record],
+        records.rate[record],
+        records.amount[record],
+    )
     ends = begins + amount / np.where(rate > 0, rate, np.inf)
     stops, repeats = (rate > 0) & (ends < last[record]), later != 0
     instant = INSTANT * np.abs(time).max()
@@ -58,5 +71,7 @@ def with_doses(columns: Columns, records: Records, data: DataSpec) -> Columns:
         own = np.maximum(records.compartment[record], 1) == number
         columns["jump", state] = np.bincount(begun, own * amount * (rate == 0), count)
         if (own * rate).any():
-            columns["infusion", state] = np.bincount(np.r_[begun, ended], np.r_[own * rate, -(own * rate)[stops]], count)
+            columns["infusion", state] = np.bincount(
+                np.r_[begun, ended], np.r_[own * rate, -(own * rate)[stops]], count
+            )
     return columns

@@ -75,28 +75,50 @@ def _faults(records: Records, study: Study) -> Iterator[tuple[np.ndarray, str]]:
     yield ~np.isin(records.event, range(5)), "EVID is not 0, 1, 2, 3 or 4. Correct it."
     yield ~doses & (records.amount != 0), "it has an AMT, and its EVID says that it is no dose. Correct one."
     yield records.amount < 0, "AMT is below 0. Correct it."
-    yield doses & (records.rate < 0), (
-        "a RATE below 0 asks for a fitted rate or duration, which is not supported.\nGive the rate itself, "
-        "or write the absorption in the equations."
+    yield (
+        doses & (records.rate < 0),
+        (
+            "a RATE below 0 asks for a fitted rate or duration, which is not supported.\nGive the rate "
+            "itself, "
+            "or write the absorption in the equations."
+        ),
     )
-    yield doses & (records.rate > 0) & (records.amount == 0), (
-        "an infusion with no AMT never ends, which is not supported.\nGive it an AMT that lasts long enough."
+    yield (
+        doses & (records.rate > 0) & (records.amount == 0),
+        (
+            "an infusion with no AMT never ends, which is not supported.\nGive it an AMT that lasts long "
+            "enough."
+        ),
     )
-    yield doses & ~np.isin(records.steady, (0, 1)), "only SS = 1 is supported. Write the other doses out with ADDL."
+    yield (
+        doses & ~np.isin(records.steady, (0, 1)),
+        "only SS = 1 is supported. Write the other doses out with ADDL.",
+    )
     yield repeats & ~(records.interval > 0), "ADDL and SS need the time between doses, II. Fill it in."
     yield (records.additional < 0) | (records.additional % 1 > 0), "ADDL is not a whole number from 0."
-    yield doses & ~np.isin(records.compartment, range(len(data.compartments) + 1)), (
-        f"CMT is none of the study's compartments, which are {listed(data.compartments)}.\n"
-        "List them all under `compartments` in [data], in the order of their numbers."
+    yield (
+        doses & ~np.isin(records.compartment, range(len(data.compartments) + 1)),
+        (
+            f"CMT is none of the study's compartments, which are {listed(data.compartments)}.\n"
+            "List them all under `compartments` in [data], in the order of their numbers."
+        ),
     )
     yield records.observes & ~np.isin(records.censored, (-1, 0, 1)), "CENS is not -1, 0 or 1. Correct it."
-    yield records.observes & (records.censored != 0) & (records.limit != 0), (
-        "a value between DV and a LIMIT is not supported. To take it as beyond DV alone, empty LIMIT."
+    yield (
+        records.observes & (records.censored != 0) & (records.limit != 0),
+        ("a value between DV and a LIMIT is not supported. To take it as beyond DV alone, empty LIMIT."),
     )
-    scaled = [k + 1 for k, key in enumerate(data.compartments) if (own := study.spec.doses.get(key)) and own.fraction]
-    yield doses & (records.rate > 0) & np.isin(np.maximum(records.compartment, 1), scaled), (
-        "a `fraction` would change how long this infusion lasts, which is not supported.\nRemove the "
-        "fraction, or put it into AMT."
+    scaled = [
+        k + 1
+        for k, key in enumerate(data.compartments)
+        if (own := study.spec.doses.get(key)) and own.fraction
+    ]
+    yield (
+        doses & (records.rate > 0) & np.isin(np.maximum(records.compartment, 1), scaled),
+        (
+            "a `fraction` would change how long this infusion lasts, which is not supported.\nRemove the "
+            "fraction, or put it into AMT."
+        ),
     )
 
 
@@ -126,12 +148,16 @@ def with_records(rows: Rows, records: Records, study: Study) -> Rows:
     kinds = np.unique(records.outputs[records.observes & (records.outputs != 0)])
     if len(kinds) > 1 and not observed:
         raise StudyError(
-            f"{rows.place}: {VALUE} measures several things, with the DVID or CMT {listed(f'{k:g}' for k in kinds)}."
-            f"\nSay which each name is, as in observed = {{ {(names or ['conc'])[0]} = {kinds[0]:g} }} under [data]."
+            f"{rows.place}: {VALUE} measures several things, with the DVID or CMT "
+            f"{listed(f'{k:g}' for k in kinds)}."
+            f"\nSay which each name is, as in observed = {{ {(names or ['conc'])[0]} = {kinds[0]:g} }} "
+            "under [data]."
         )
     values, sides, counted_in = dict(rows.values), dict(rows.sides), {}
     for name in (name for name in names if name in values):
-        counted_in[name] = own = records.observes & (name not in observed or records.outputs == observed[name])
+        counted_in[name] = own = records.observes & (
+            name not in observed or records.outputs == observed[name]
+        )
         values[name] = np.where(own, values[name], np.nan)
         if records.censored[own].any():
             sides[name] = np.where(records.censored != 0, -records.censored, sides.get(name, 0.0))
@@ -154,7 +180,9 @@ def with_records(rows: Rows, records: Records, study: Study) -> Rows:
     return rows
 
 
-def _misreadings(rows: Rows, records: Records, study: Study, titles: Mapping[str, str]) -> Iterator[tuple[np.ndarray, str]]:
+def _misreadings(
+    rows: Rows, records: Records, study: Study, titles: Mapping[str, str]
+) -> Iterator[tuple[np.ndarray, str]]:
     kept = True if rows.kept is None else rows.kept
     jumps = any(str(column).upper() == "AMT" for column in study.spec.data.jumps.values())
     for name, title in titles.items():
@@ -163,16 +191,25 @@ def _misreadings(rows: Rows, records: Records, study: Study, titles: Mapping[str
             # Outside NONMEM a row may well have both a dose and a measurement.
             filler = (records.no_value != 0) | (~records.observes & (rows.values[name] == 0))
             yield fitted & filler, f"its {VALUE} is no measurement, and would be fitted"
-            yield fitted & (records.censored != 0) & (name not in study.spec.noise), "its CENS would be ignored"
+            yield (
+                fitted & (records.censored != 0) & (name not in study.spec.noise),
+                "its CENS would be ignored",
+            )
         if title == "RATE":
             following = pd.Series(rows.time).groupby(rows.series).shift(-1).to_numpy()
             given = records.rate * (following - rows.time)
             ends = np.isclose(given, records.amount, 1e-3) | np.isnan(given) | (records.amount == 0)
-            yield (records.rate > 0) & ~ends, "its RATE would hold until the next row, and not until AMT is given"
+            yield (
+                (records.rate > 0) & ~ends,
+                "its RATE would hold until the next row, and not until AMT is given",
+            )
     if jumps or "RATE" in titles.values():
         yield (records.rate != 0) & (records.amount != 0) & jumps, "its infusion would be given all at once"
         yield (records.additional > 0) | (records.steady > 0), "the doses of its ADDL or SS would be left out"
-        yield (records.event >= RESET) & pd.Series(rows.series).duplicated().to_numpy(), "its reset would be ignored"
+        yield (
+            (records.event >= RESET) & pd.Series(rows.series).duplicated().to_numpy(),
+            "its reset would be ignored",
+        )
         first = records.compartment[records.doses][:1]
         yield records.doses & ~np.isin(records.compartment, first), "its dose would go into another CMT"
 
@@ -192,7 +229,9 @@ def check_plain(tables: list[Table], rows: Rows, study: Study, columns: Mapping[
         return np.concatenate(parts)
 
     first = tables[0]
-    titles = {key: first.title(k).upper() for key, own in columns.items() if (k := first.find(own)) is not None}
+    titles = {
+        key: first.title(k).upper() for key, own in columns.items() if (k := first.find(own)) is not None
+    }
     for faulty, cause in _misreadings(rows, Records.of(numbers), study, titles):
         for row in np.flatnonzero(faulty)[:1]:
             raise StudyError(

@@ -114,7 +114,8 @@ class Tables:
             rows.kept = np.broadcast_to(kept, series.shape)
         if not data.layout:
             records.check_plain(self.tables, rows, study, columns)
-        rows.covariates = covariates(self.tables, rows, study, columns)
+        if rows.labels[1:] or not training:
+            rows.covariates = covariates(self.tables, rows, study, columns)
         return rows
 
     def _of_the_records(self, column: str) -> Float[np.ndarray, " rows"]:

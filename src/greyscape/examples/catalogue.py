@@ -18,6 +18,7 @@ _EXAMPLES = {
     "predator_prey": ("recorded", "Algae and rotifers, with rates read off each 11-day window"),
     "ball_drops": ("recorded", "Gravity from a filmed falling ball, with the drag left out"),
     "theophylline": ("recorded", "Drug absorption in 12 subjects, with hidden compartments"),
+    "phenobarbital": ("recorded", "A population of 59 newborns, from NONMEM's dosing records"),
     "building": ("recorded", "A building's heat loss, from hourly inputs with dates"),
     "tanks": ("recorded", "Two tanks with a hidden level and an overflow"),
     "emps": ("recorded", "The mass of a positioning drive, with its dry friction left out"),

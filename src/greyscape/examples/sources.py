@@ -22,6 +22,9 @@ _ORIGINS = {
         "Stable-Baselines-Team/stable-baselines/550db0d667533b9e94672fbbe6d391227f3d08e2"
         "/stable_baselines/gail/dataset"
     ),
+    "phenobarbital": (
+        "pharmpy/pharmpy/435dd66ecfc0532db4b8f5de2cea0afb1ecb4d84/src/pharmpy/internals/example_models"
+    ),
     "silverbox": "biaslab/nsi-silverbox/728f07e4539d4f7da76a4778b52a756260b488ac/data/Silverbox",
     "stat5": (
         "Benchmarking-Initiative/Benchmark-Models-PEtab/4d2085084b289f6215a95475b1ee639fd7d42283"
@@ -49,6 +52,7 @@ SHA256 = {
         "66d3b24d30221a5654ab48cc461ea1d3f725f8f5719016f702cfb56610b4ee63"
     ),
     "pendulum/expert_pendulum.npz": "c9dd7e77bafc9bd6413474b62237e3b69f39acf27dfced19c0a182d1e537bd6b",
+    "phenobarbital/pheno.dta": "a6d327880806c79304fb93b58ab4f6399c92f55d973413db74fb0457ac96b620",
     "silverbox/SNLS80mV.csv": "ae62d5a91230c10f76e6dd02c8a4fac3c9d4d8a95fbf50e87cb0c4885003e0f1",
     "stat5/measurementData_Boehm_JProteomeRes2014.tsv": (
         "fe5813913d14daa07e72a40fa403d56a0ed3367f14745819f4d5384953a0d1c2"

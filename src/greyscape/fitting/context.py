@@ -12,8 +12,8 @@ from greyscape.data.segments import Segments
 from greyscape.fitting import density, smoothing
 from greyscape.fitting.kinds import Regression, kind_of
 from greyscape.fitting.plan import Plan
-from greyscape.fitting.shakes import first_shakes
 from greyscape.fitting.population import Population
+from greyscape.fitting.shakes import first_shakes
 from greyscape.fitting.space import Space
 from greyscape.fitting.totals import Periods, periods
 from greyscape.fitting.unknowns import Block
@@ -218,9 +218,7 @@ class Context:
         if not self.system.equations.delays:
             return setting
         areas = data.inputs * np.diff(self.clock[:, 0], append=self.clock[-1, 0])[:, None]
-        return setting._replace(
-            record=(self.clock[:, 0], data.inputs, np.cumsum(areas, axis=0) - areas)
-        )
+        return setting._replace(record=(self.clock[:, 0], data.inputs, np.cumsum(areas, axis=0) - areas))
 
     def stabilised(self, values: ArrayLike, axis: int = 1) -> np.ndarray:
         """Values of the measured names, which lie along `axis`, on the scale on which their noise is even."""
@@ -249,7 +247,9 @@ class Context:
         None may be skipped if it could hold a dose or a change of input.
         """
         data = self.data
-        steady = np.array_equal(data.inputs, data.inputs[data.offsets[self.series]]) and not (data.jumps.any() or data.infusions.any())
+        steady = np.array_equal(data.inputs, data.inputs[data.offsets[self.series]]) and not (
+            data.jumps.any() or data.infusions.any()
+        )
         may = self.cuttable and steady and not self.system.equations.totals
         return self.telling // density.LEAST_TELLING if may else 1
 

@@ -7,7 +7,7 @@ optimiser and the analysis then see is an ordinary regression, of whitened resid
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
@@ -57,12 +57,28 @@ class Conditional:
         names, count = self.objective.observations.name, len(self.solution.noise)
         return np.pad(names, (0, len(self.rows.residual) - len(names)), constant_values=count)
 
-    def _columns(self, which: object) -> Float[np.ndarray, "rows k"]:
+    @property
+    def name_count(self) -> int:
+        return len(self.solution.noise) + int(self.objective.context.models_sd.any())
+
+    def _columns(self, which: Any) -> Float[np.ndarray, "rows k"]:
         return self.rows.jacobian[:, which] * self.rows.slope[:, None]
 
     @once
     def _slopes(self) -> Float[np.ndarray, "rows varying"]:
-        return self._columns(self.objective.context.population.varying)
+        """By the effects in units of their widths, as `marginal` has them."""
+        clusters = self.objective.clusters
+        widths = clusters.gathered(self.widths).ravel()[clusters.place]
+        return self._columns(self.objective.context.population.varying) * widths
+
+    @once
+    def widths(self) -> Float[np.ndarray, " effects"]:
+        effects = self.effects
+        return np.ones(len(effects.values)) if effects.widths is None else effects.widths
+
+    def _standard(self, effects: Effects | None) -> Vectors:
+        values = (effects or self.effects).values
+        return self.objective.clusters.gathered(values / np.where(self.widths > 0, self.widths, np.inf))
 
     @once
     def _mimicry(self) -> tuple[Float[np.ndarray, "segments starts varying"], np.ndarray] | None:
@@ -82,20 +98,25 @@ class Conditional:
     def marginal(self) -> Marginal:
         clusters, effects = self.objective.clusters, self.effects
         own = self._mimicry[1] if self._mimicry else self._slopes
-        values = clusters.gathered(effects.values)
-        return Marginal(clusters, effects.covariance, values, self.rows.residual, self._slopes, own)
+        return Marginal(
+            clusters, effects.covariance, self._standard(effects), self.rows.residual, self._slopes, own
+        )
 
     @property
     def effects(self) -> Effects:
         return self.solution.effects or self.objective.context.population.first_effects
 
     def moved(self, change: Vectors) -> Solution:
-        values = self.effects.values + self.objective.clusters.scattered(change)
+        values = self.effects.values + self.widths * self.objective.clusters.scattered(change)
         return replace(self.solution, effects=self.effects._replace(values=values))
+
+    def _shortened(self, step: Vectors) -> Vectors:
+        lengths = np.abs(step * self.objective.clusters.gathered(self.widths)).max(axis=1, keepdims=True)
+        return step / np.maximum(lengths / LONGEST_STEP, 1)
 
     def following(self, change: Float[np.ndarray, " rows"]) -> Effects | None:
         """The effects, to first order, once other unknowns have changed the residuals by this much."""
-        return self.moved(_shortened(self.marginal.step + self.marginal.response(change))).effects
+        return self.moved(self._shortened(self.marginal.step + self.marginal.response(change))).effects
 
     def _deviances(self, names: list[Compared]) -> Float[np.ndarray, " clusters"]:
         observations, clusters = self.objective.observations, self.objective.clusters
@@ -109,13 +130,18 @@ class Conditional:
     def deviances(self) -> Float[np.ndarray, " clusters"]:
         return self._deviances(self.names)
 
+    def costs(self, solution: Solution) -> Float[np.ndarray, " clusters"]:
+        """−2 log p of each cluster's measurements and effects, under a solution that has other effects."""
+        penalties = self.marginal.penalties(self._standard(solution.effects))
+        return self._deviances(self.objective.compared(solution)) + penalties
+
     def with_variances(self) -> Conditional:
         """With the most likely noise, and covariance of the effects."""
         context, names = self.objective.context, self.objective.most_likely(self.names)
         noise, shapes = np.array([[own.level, own.shape] for own in names]).T
         here = Conditional(self.objective, replace(self.solution, noise=noise, shapes=shapes))
-        free, spreads = context.free_level & ~context.models_sd, np.zeros(int(context.models_sd.any()), bool)
-        covariance, factors = here.marginal.likeliest(here.name, np.r_[free, spreads])
+        free = context.free_level & ~context.models_sd
+        covariance, factors = here.marginal.likeliest(here.name, np.r_[free, False][: self.name_count])
         factors = factors[: len(free)]
         noise = np.where(free, np.maximum(noise * factors, thresholds.NOISE_FLOOR * context.scale), noise)
         effects = self.effects._replace(covariance=covariance)
@@ -125,10 +151,9 @@ class Conditional:
         """Each cluster takes Gauss and Newton's step, or as much of it as helps. None if none gains."""
         marginal = self.marginal
         before = self.deviances + marginal.penalties(marginal.effects)
-        step, unsettled = _shortened(marginal.step), marginal.gains > SETTLED
+        step, unsettled = self._shortened(marginal.step), marginal.gains > SETTLED
         for _ in range(HALVINGS):
-            after = self._deviances(self.objective.compared(self.moved(step)))
-            after += marginal.penalties(marginal.effects + step)
+            after = self.costs(self.moved(step))
             if not ((worse := ~(after <= before)) & unsettled).any():
                 break
             step = step * np.where(worse, 0.25, 1.0)[:, None]
@@ -142,7 +167,11 @@ class Conditional:
         each effect, so one more Jacobian for each varying parameter gives them all.
         """
         objective, marginal, rows = self.objective, self.marginal, self.rows
-        population, clusters, unknowns = objective.context.population, objective.clusters, objective.unknowns(self.solution)
+        population, clusters, unknowns = (
+            objective.context.population,
+            objective.clusters,
+            objective.unknowns(self.solution),
+        )
         weights = times(clusters.by_row(marginal.own_posterior), marginal.own_slopes)
         here, total = rows.jacobian * rows.slope[:, None], np.zeros_like(rows.jacobian)
         count, spreads = len(objective.observations.place), objective.derivatives(self.solution).by_log_spread
@@ -162,12 +191,11 @@ class Conditional:
         return columns.totals(total.reshape(-1, count, total.shape[1]).sum(axis=0))
 
     def whiten(self, linear: Linear, *, stepping: bool) -> Linear:
-        linear.whiten(self.marginal, self._tilt(linear.columns) if stepping else 0.0)
+        """A prediction's starts need no exact gradient."""
+        linear.whiten(
+            self.marginal, self._tilt(linear.columns) if stepping and self.effects.widths is None else 0.0
+        )
         return linear
-
-
-def _shortened(step: Vectors) -> Vectors:
-    return step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP, 1)
 
 
 def at_modes(objective: Objective, solution: Solution, *, fit_variances: bool) -> tuple[Solution, float]:
@@ -175,7 +203,7 @@ def at_modes(objective: Objective, solution: Solution, *, fit_variances: bool) -
     here = Conditional(objective, solution)
     here = here if solution.effects else Conditional(objective, replace(solution, effects=here.effects))
     if (lost := ~np.isfinite(here.deviances)).any():
-        here = Conditional(objective, here.moved(-objective.clusters.gathered(here.effects.values) * lost[:, None]))
+        here = Conditional(objective, here.moved(-here.marginal.effects * lost[:, None]))
     try:
         for left in reversed(range(STEPS)):
             if not np.isfinite(here.deviances).all():

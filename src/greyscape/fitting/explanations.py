@@ -53,6 +53,7 @@ class Explanations:
     initial: dict[str, Any] = field(default_factory=dict)
     derived: dict[str, Any] = field(default_factory=dict)
     correlations: dict[str, Any] = field(default_factory=dict)
+    population: dict[str, Any] = field(default_factory=dict)
     unidentifiable: list[str | None] = field(default_factory=list)
 
     @property

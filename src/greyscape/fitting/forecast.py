@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from greyscape.data.segments import Segments, cut
 from greyscape.fitting import thresholds
 from greyscape.fitting.context import SPREAD_SAMPLE, Context
 from greyscape.fitting.kinds import Ode
+from greyscape.fitting.newcomers import carried_effects, inferred, with_newcomers
 from greyscape.fitting.objective import Fitted, Objective, Solution
 from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.unknowns import HEADS, PARAMETERS, SHAKES
@@ -65,16 +67,18 @@ def rmse(context: Context, error: np.ndarray, name: np.ndarray) -> dict[str, flo
     }
 
 
-def carried(solution: Solution, source: Context, target: Context) -> Solution:
-    """The solution for other data. A group that the fit has not seen takes the common value."""
-    common = source.space.mean @ solution.scaled
-    scaled = []
+def carried_entries(values: Float[np.ndarray, "entries *k"], source: Context, target: Context) -> np.ndarray:
+    """For other data. A group that the fit has not seen takes the common value."""
+    common, found = source.space.mean @ values, []
     for index, labels in enumerate(target.space.labels):
-        known = dict(
-            zip(source.space.labels[index], solution.scaled[source.space.owner == index], strict=False)
-        )
-        scaled += [known.get(label, common[index]) for label in labels or [""]]
-    return replace(solution, scaled=np.array(scaled), states=None)
+        known = dict(zip(source.space.labels[index], values[source.space.owner == index], strict=False))
+        found += [known.get(label, common[index]) for label in labels or [""]]
+    return np.array(found)
+
+
+def carried(solution: Solution, source: Context, target: Context) -> Solution:
+    scaled = carried_entries(solution.scaled, source, target)
+    return replace(solution, scaled=scaled, states=None, effects=carried_effects(solution, source, target))
 
 
 def _hidden(objective: Objective) -> Int[np.ndarray, " segments"]:
@@ -87,14 +91,45 @@ def _hidden(objective: Objective) -> Int[np.ndarray, " segments"]:
     return (unknown & ~shown).sum(axis=1)
 
 
-def _warm_rows(objective: Objective, warmup: Warmup) -> Segments:
-    """A rule takes two rows for each hidden start and two more, but leaves half of the rows to forecast."""
+def _several(counts: np.ndarray, unknowns: np.ndarray) -> np.ndarray:
+    """Two rows for each unknown and two more, but half of the rows are left to forecast."""
+    several = np.clip(counts // ROWS_PER_WARM_ROW, np.maximum(2 * unknowns + 2, LEAST_AVERAGED), MOST_WARM)
+    return np.minimum(several, (counts + 1) // 2)
+
+
+def _new_values(objective: Objective, solution: Solution) -> Int[np.ndarray, " segments"]:
+    """How many of its own parameters are yet to be inferred."""
+    if solution.effects is None or solution.effects.widths is None:
+        return np.zeros(len(objective.segments), int)
+    index = objective.context.population.index(objective.segments.first)
+    return np.sum(solution.effects.widths[index] > 0, axis=1)
+
+
+def _first_of_each_group(objective: Objective, warmup: Warmup, new: np.ndarray) -> np.ndarray:
+    """In a regression each row is a segment: whether it is among the first of its groups."""
+    segments = objective.segments
+    groups = np.unique(objective.context.population.index(segments.first), axis=0, return_inverse=True)[
+        1
+    ].ravel()
+    measured = pd.Series(segments.counts()).groupby(groups)
+    wanted = (
+        warmup
+        if isinstance(warmup, int | np.integer)
+        else _several(measured.transform("sum").to_numpy(), new)
+    )
+    return (measured.cumsum().to_numpy() <= wanted) * segments.counts()
+
+
+def _warm_rows(objective: Objective, solution: Solution, warmup: Warmup) -> Segments:
     context, segments = objective.context, objective.segments
     unknown, hidden, counts = objective.layout.estimated, _hidden(objective), segments.counts()
-    several = np.clip(counts // ROWS_PER_WARM_ROW, np.maximum(2 * hidden + 2, LEAST_AVERAGED), MOST_WARM)
-    several = np.minimum(several, (counts + 1) // 2)
+    new = _new_values(objective, solution) * (warmup != "brief")
+    several = _several(counts, hidden + new)
     rules: dict[Warmup, Any] = {"averaged": several, "brief": np.where(hidden > 0, several, 1)}
-    wanted = np.minimum(rules.get(warmup, warmup), counts) * unknown.any(axis=1)
+    wanted = np.minimum(rules.get(warmup, warmup), counts)
+    if new.any() and not context.dynamic:
+        wanted = _first_of_each_group(objective, warmup, new)
+    wanted = wanted * (unknown.any(axis=1) | (new > 0))
     if (blind := np.flatnonzero(unknown.any(axis=1) & (wanted == 0))).size:
         row = segments.first[blind[0]]
         label = context.data.labels[context.series[row]]
@@ -124,22 +159,33 @@ def _hearing(objective: Objective, rows: Bool[np.ndarray, " rows"]) -> Objective
     return objective.on(objective.segments, replace(objective.context, heard=rows))
 
 
+def _starts_alone(objective: Objective, solution: Solution) -> Solution:
+    known = solution.effects and solution.effects._replace(widths=0 * solution.effects.values)
+    return replace(STARTS_ALONE(objective, replace(solution, effects=known)), effects=solution.effects)
+
+
 def forecast(fitted: Fitted, context: Context, segments: Segments, warmup: Warmup | None = None) -> Forecast:
     """Simulate these segments, each from `[initial]` and its first rows."""
     fits = fitted.objective.context.likelihoods
     if any(own.shape for own in fits):
         context = replace(context, known_likelihoods=fits)  # A shape has its meaning on the fit's own scale.
+    context = with_newcomers(fitted.objective.context, context)
     objective = fitted.objective.on(segments, context)
-    solution = carried(fitted.solution, fitted.objective.context, context)
-    warm = _warm_rows(objective, warmup or usual_warmup(context))
+    solution, warmup = (
+        carried(fitted.solution, fitted.objective.context, context),
+        warmup or usual_warmup(context),
+    )
+    warm = _warm_rows(objective, solution, warmup)
     objective = _hearing(objective, np.isin(np.arange(len(context.series)), warm.rows()[0]))
-    if warm.lengths.max() > 1 or _hidden(objective).any():
+    infers = (_new_values(objective, solution) * warm.lengths).any() and warmup != "brief"
+    if warm.lengths.max() > 1 or _hidden(objective).any() or infers:
         # The first guess of a start is read off the nearest measurements, which must be of the warm-up too.
         later = ~np.isin(np.arange(len(context.series)), warm.rows()[0])
         typical = fitted.objective.starts(fitted.solution)
         states = context.without(later).kind.shown_states(np.median(typical, axis=0))
         warming = objective.on(warm.select(warm.lengths > 0))
-        solution = STARTS_ALONE(warming, replace(solution, states=states))
+        solution = replace(solution, states=states)
+        solution = inferred(warming, solution, STARTS_ALONE) if infers else _starts_alone(warming, solution)
     return Forecast(Fitted(objective, solution), warm)
 
 

@@ -31,7 +31,9 @@ class Weighted(NamedTuple):
         if not parts[1:]:
             return parts[0]
         residual, jacobian, slope, broken = zip(*parts, strict=True)
-        return cls(*map(np.concatenate, (residual, jacobian, slope)), np.any(broken, axis=0))
+        return cls(
+            np.concatenate(residual), np.concatenate(jacobian), np.concatenate(slope), np.any(broken, axis=0)
+        )
 
 
 class Columns:
@@ -100,7 +102,11 @@ class Linear:
 
         parts, count = [self, self.spreads] if self.spreads else [self], len(self.residual)
         whole = marginal.whitened(np.c_[np.vstack([own.dense for own in parts]), marginal.typical_residual])
-        local = None if self.sparse is None else marginal.whitened(sparse.vstack([p.sparse for p in parts], "csr"))
+        local = (
+            None
+            if self.sparse is None
+            else marginal.whitened(sparse.vstack([p.sparse for p in parts], "csr"))
+        )
         for k, own in enumerate(parts):
             rows = slice(k * count, (k + 1) * count)
             own.dense, own.residual = whole[rows, :-1], whole[rows, -1]

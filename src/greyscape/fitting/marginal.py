@@ -84,12 +84,12 @@ class Clusters:
         sums = np.bincount(self._kinds.ravel(), matrices.ravel(), count**2 + 1)
         return sums[:-1].reshape(count, count)
 
-    def gathered(self, effects: Float[np.ndarray, " effects"]) -> Vectors:
-        return np.append(effects, 0.0)[self.members]
+    def gathered(self, effects: Float[np.ndarray, "effects *k"]) -> Float[np.ndarray, "clusters width *k"]:
+        return np.concatenate([effects, np.zeros_like(effects[:1])])[self.members]
 
-    def scattered(self, vectors: Vectors) -> Float[np.ndarray, " effects"]:
+    def scattered(self, vectors: Float[np.ndarray, "clusters width *k"]) -> Float[np.ndarray, "effects *k"]:
         """0 for those that act in no row."""
-        effects = np.zeros(len(self.population.owner) + 1)
+        effects = np.zeros((len(self.population.owner) + 1, *vectors.shape[2:]))
         effects[self.members] = vectors
         return effects[:-1]
 
@@ -228,6 +228,10 @@ class Marginal:
         slopes, middle = self._sparse
         return columns - slopes @ (middle @ (slopes.T @ columns))
 
+    def responses(self, changes: Float[np.ndarray, "rows k"]) -> Float[np.ndarray, "clusters width k"]:
+        """`response` to each column."""
+        return -self.posterior @ (self._sparse[0].T @ changes).reshape(*self.effects.shape, -1)
+
     def between(self, influence: Float[np.ndarray, "rows k"]) -> Float[np.ndarray, "varying k"]:
         """Of k quantities on which the whitened residuals have this influence: the variance that the effects
         of each parameter cause."""
@@ -252,8 +256,13 @@ class Marginal:
         ]
 
     def likeliest(self, name: Int[np.ndarray, " rows"], free: Bool[np.ndarray, " measured"]) -> Variances:
-        """Ω and the `free` noise levels by maximum likelihood. The present levels fit the present residuals."""
-        clusters, parts, counts = self.clusters, self._by_name(name, len(free)), np.bincount(name, None, len(free))
+        """Ω and the `free` noise levels by maximum likelihood. The present levels fit the present
+        residuals."""
+        clusters, parts, counts = (
+            self.clusters,
+            self._by_name(name, len(free)),
+            np.bincount(name, None, len(free)),
+        )
         grams, own_grams = np.array([p._gram for p in parts]), np.array([p._own_gram for p in parts])
         pulls = np.array([clusters.sums(p.slopes * p.residual[:, None]) for p in parts])
         squares = np.array([p.residual @ p.residual for p in parts]) + 1e-300
@@ -261,7 +270,9 @@ class Marginal:
         covariance, variances = self.covariance, np.ones(len(free))
         for _ in range(ROUNDS):
             root = clusters.spread(np.linalg.cholesky(covariance))
-            gram, own_gram, score = (np.tensordot(1 / variances, own, 1) for own in (grams, own_grams, scores))
+            gram, own_gram, score = (
+                np.tensordot(1 / variances, own, 1) for own in (grams, own_grams, scores)
+            )
             posterior = _posterior(root, gram)
             own_posterior = posterior if self._own_gram is self._gram else _posterior(root, own_gram)
             effects = -times(posterior, score)

@@ -16,12 +16,12 @@ from jaxtyping import Bool, Float
 from greyscape.data.segments import Segments, evenly
 from greyscape.fitting import thresholds
 from greyscape.fitting.context import Context
+from greyscape.fitting.effects import Conditional, at_modes
 from greyscape.fitting.layout import Layout
 from greyscape.fitting.linear import Columns, Linear, Weighted
 from greyscape.fitting.marginal import Clusters
-from greyscape.fitting.population import Effects
-from greyscape.fitting.effects import Conditional, at_modes
 from greyscape.fitting.observations import Expected, Observations, most_likely
+from greyscape.fitting.population import Effects
 from greyscape.fitting.unknowns import HEADS, PARAMETERS, SHAKES, STARTS, Block, Prior, Unknowns
 from greyscape.model.caching import Cache, once
 from greyscape.model.corrections import Correction
@@ -259,7 +259,9 @@ class Objective:
             scaled = self.context.population.shifted(
                 solution.scaled[entries], solution.effects, self.layout.rows[index]
             )
-            return program(self.model, lanes, Guess(scaled, given, solution.correction, self._shakes(solution)))
+            return program(
+                self.model, lanes, Guess(scaled, given, solution.correction, self._shakes(solution))
+            )
 
         results = [run(self._chunks[0]), *in_parallel(run, self._chunks[1:])]
         return jax.tree.map(
@@ -382,7 +384,10 @@ class Objective:
 
     def scored(self, solution: Solution, *, fit_noise: bool = False) -> Solution:
         """The solution with its loss; and, if asked, with the most likely noise and population."""
-        (likeliest, loss), prior = self._likeliest(solution, fit_noise=fit_noise), self.context.space.prior(solution.scaled)
+        (likeliest, loss), prior = (
+            self._likeliest(solution, fit_noise=fit_noise),
+            self.context.space.prior(solution.scaled),
+        )
         weights = solution.correction.weights if solution.correction else np.zeros(0)
         loss += solution.ridge * float(weights @ weights)
         loss += float(np.sum(prior.precision * (solution.scaled - prior.centre) ** 2))
@@ -438,7 +443,9 @@ class Objective:
         residual, slope = self.working(names, stepping=stepping)
         found = [Weighted(residual, jacobian, slope, broken)]
         if of_spreads:
-            residual, slope = self._joined([own.working_spread(y, level, shape) for own, y, level, shape in names])
+            residual, slope = self._joined(
+                [own.working_spread(y, level, shape) for own, y, level, shape in names]
+            )
             modelled = observations.modelled[observations.name]
             found.append(Weighted(residual, of_spreads[0], slope * modelled / expected.spread, of_spreads[1]))
         return found
@@ -452,9 +459,14 @@ class Objective:
 
         return self._columns.get(free.tobytes(), compute)
 
-    def conditional(self, solution: Solution, free: Bool[np.ndarray, " unknowns"], *, stepping: bool = False) -> Linear:
+    def conditional(
+        self, solution: Solution, free: Bool[np.ndarray, " unknowns"], *, stepping: bool = False
+    ) -> Linear:
         """As `linearise`, but any random effects stay as they are."""
-        columns, (means, *spreads) = self._columns_of(self.unknowns(solution), free), self.weighted(solution, stepping=stepping)
+        columns, (means, *spreads) = (
+            self._columns_of(self.unknowns(solution), free),
+            self.weighted(solution, stepping=stepping),
+        )
         return Linear(columns, means, *(Linear(columns, own) for own in spreads))
 
     def linearise(

@@ -21,6 +21,8 @@ FIRST_SPREAD = 0.1
 class Effects(NamedTuple):
     values: Float[np.ndarray, " effects"]
     covariance: Float[np.ndarray, "varying varying"]
+    widths: Float[np.ndarray, " effects"] | None = None
+    """In a prediction, factors on the spreads: 0 for an effect that is known, and more for an outsider's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,11 @@ class Population:
     @once
     def labels(self) -> list[tuple[str, ...]]:
         return [self.groups[own.varies or ""][0] for own in self.members]
+
+    @once
+    def names(self) -> list[str]:
+        pairs = zip(self.members, self.labels, strict=True)
+        return [f"{own.name}[{label}]" for own, labels in pairs for label in labels]
 
     @once
     def owner(self) -> Int[np.ndarray, " effects"]:
@@ -94,11 +101,14 @@ class Population:
         scaled[..., self.varying] += effects.values[self.index(rows)]
         return scaled
 
-    def places_in(self, other: Population) -> Int[np.ndarray, " effects"]:
-        """Of each effect among those of other data, by its label; -1 if it is not there."""
-        known = [{label: first + k for k, label in enumerate(own)} for first, own in other._labelled]
-        return np.array([own.get(label, -1) for own, labels in zip(known, self.labels, strict=True) for label in labels])
+    def drawn(
+        self, covariance: np.ndarray, count: int, rng: np.random.Generator
+    ) -> Float[np.ndarray, "effects count"]:
+        """The effects of so many other samples of groups from the population."""
+        white = rng.normal(size=(self.group.max() + 1, len(self.varying), count))
+        return (np.linalg.cholesky(covariance) @ white)[self.group, self.owner]
 
-    @property
-    def _labelled(self) -> list[tuple[int, tuple[str, ...]]]:
-        return list(zip(self._first.tolist(), self.labels, strict=True))
+    def places_in(self, other: Population) -> Int[np.ndarray, " effects"]:
+        """Of each effect among those of other data, by its name; -1 if it is not there."""
+        known = {key: place for place, key in enumerate(other.names)}
+        return np.array([known.get(key, -1) for key in self.names], int)

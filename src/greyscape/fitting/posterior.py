@@ -160,10 +160,15 @@ class Posterior:
             return self.quantile()
         population, members = context.population, linear.marginal.clusters.members
         between = linear.marginal.between(linear.effects(self.solve(gradients))) / (variance + 1e-300)
-        counts, firsts = np.bincount(population.owner[members[members >= 0]]), np.unique(population.grouping, return_index=True)[1]
+        counts, firsts = (
+            np.bincount(population.owner[members[members >= 0]]),
+            np.unique(population.grouping, return_index=True)[1],
+        )
         shares = np.minimum((population.grouping == population.grouping[firsts, None]) @ between, 1)
         each = 1 / np.maximum(counts[firsts] - 1, 1)
-        freedom = 1 / (each @ shares**2 + np.maximum(1 - shares.sum(axis=0), 0) ** 2 / self.noise.freedom + 1e-9)
+        freedom = 1 / (
+            each @ shares**2 + np.maximum(1 - shares.sum(axis=0), 0) ** 2 / self.noise.freedom + 1e-9
+        )
         return special.stdtrit(freedom, (1 + context.spec.analysis.level) / 2) * np.sqrt(1 + each @ shares)
 
     def half_widths(self, gradients: Gradients) -> Float[np.ndarray, " k"]:

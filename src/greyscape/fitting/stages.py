@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from greyscape.data.splits import hold_out
-from greyscape.fitting import hybrid, learned, thresholds
+from greyscape.fitting import hybrid, learned, steady, thresholds
 from greyscape.fitting.baseline import Baseline
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import FAILURES, Fit, Unfinished, equation_weights
@@ -229,7 +229,8 @@ def _theory_alone(job: Job, theory: Theory, held: HeldOut, blind: Baseline) -> F
             "optimiser": theory.fitted.status() is Status.CONVERGED,
             "solver": bool(theory.accurate),
             "search": bool(theory.confirmed),
-        },
+        }
+        | steady.check(theory.fitted),
     )
 
 

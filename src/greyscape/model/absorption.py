@@ -142,7 +142,9 @@ def exposed(model: Model) -> tuple[bool, ...]:
     formulas = [f for key, f in model.formulas.items() if key not in (*eq.states, *model.corrected)] * bool(
         eq.states
     )
-    used = set().union(*(_use(model, blind, f).parameters for f in (*formulas, *model.initial, *eq.dose_formulas) if f))
+    used = set().union(
+        *(_use(model, blind, f).parameters for f in (*formulas, *model.initial, *eq.dose_formulas) if f)
+    )
     return tuple(parameter in used and unconstrained(model) for parameter in eq.parameters)
 
 

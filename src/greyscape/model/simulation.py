@@ -261,7 +261,9 @@ def simulate_lane(
         if slot.start is not None:
             y = [jnp.where(here.begins, new, old) for new, old in zip(slot.start, y, strict=True)]
         y, record = at_row(y, here, slot.scaled)
-        given = {k: jnp.where(here.begins, own, now.given[k]) for k, own in given_before(here, slot.scaled).items()}
+        given = {
+            k: jnp.where(here.begins, own, now.given[k]) for k, own in given_before(here, slot.scaled).items()
+        }
         return _Carried(y, control, now.unresolved, given), (y[:count], now.unresolved, record)
 
     states = list(jnp.moveaxis(starts, 1, 0))
@@ -279,7 +281,9 @@ def simulate_lane(
             accuracy=None if reverse else accuracy[1:],
         )
         dosed = given_before(*jax.tree.map(lambda own: own[0], (tape, scaled)))
-        path = lax.scan(advance, _Carried(y, fresh, None if unresolved is None else unresolved[0], dosed), later)[1]
+        path = lax.scan(
+            advance, _Carried(y, fresh, None if unresolved is None else unresolved[0], dosed), later
+        )[1]
         states, unresolved, records = jax.tree.map(
             lambda own, rest: jnp.concatenate([own[:1], rest]), (states, unresolved, records), path
         )

@@ -16,7 +16,7 @@ from jaxtyping import Array
 
 from greyscape.model.functions import FUNCTIONS
 from greyscape.model.structure import Model
-from greyscape.study.expressions import COMPARISONS, JUMPS, Expr, name, number, number
+from greyscape.study.expressions import COMPARISONS, JUMPS, Expr, name, number
 
 CROSSED = ("<", "<=", ">", ">=", "sign")
 """The jumps that have two sides, and so are followed in a state too."""

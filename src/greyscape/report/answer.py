@@ -3,6 +3,7 @@ rivals."""
 
 from typing import Any, NamedTuple
 
+from greyscape.analysis.entries import judged
 from greyscape.report import rounding, wording
 from greyscape.report.wording import Family, Results
 from greyscape.study.errors import listed
@@ -68,7 +69,7 @@ def answer(results: Results) -> Answer | None:
     """None if no explanations were sought. Only a parameter that can be used is given a value."""
     if not results["explanations"]:
         return None
-    best, every = results["explanations"][0], wording.families(results["parameters"])
+    best, every = results["explanations"][0], wording.families(judged(results))
     settled, unsettled = ([family for family in every if family.trusted is own] for own in (True, False))
     names = listed((family.name for family in unsettled), MOST_VALUES)
     caveat = f"These data do not settle {names}." * bool(unsettled)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from greyscape.analysis.entries import judged
 from greyscape.report import rounding, wording
 from greyscape.report.wording import Results
 from greyscape.study.errors import listed
@@ -10,7 +11,7 @@ from greyscape.study.errors import listed
 
 def headline(results: Results) -> str:
     """A parameter that is stable only as a negligible one is named apart from those that can be used."""
-    every = wording.families(results["parameters"])
+    every = wording.families(judged(results))
     small = [family.name for family in every if all(map(wording.vanishes, family.entries.values()))]
     others = [family for family in every if family.name not in small]
     if not small:
@@ -63,7 +64,7 @@ def _reason(verdict: str) -> str:
 
 def chosen_belief(results: Results) -> str:
     name = results["run"]["belief"]
-    deciders = {entry["decided_by"] for entry in results["parameters"].values()}
+    deciders = {entry["decided_by"] for entry in judged(results).values()}
     if "explanation" in deciders:
         return "This study's is that the missing part is simple: the estimates are the best explanation's."
     if deciders <= {"data", "penalty"}:

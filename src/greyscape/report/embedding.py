@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from typing import Any
 
+from greyscape.analysis.entries import judged
 from greyscape.report.wording import Results
 
 LAYOUT = 1
@@ -69,7 +70,7 @@ def unpack(text: str) -> Any:
 
 def digest(results: Results, text: str) -> str:
     """Ties the data to one fit and one version, and shows whether they were changed."""
-    estimates = [(e["estimate"], e["theory_only"]["estimate"]) for e in results["parameters"].values()]
+    estimates = [(e["estimate"], e["theory_only"]["estimate"]) for e in judged(results).values()]
     implied = ("plan", "belief")  # They follow from the rest.
     run = {key: value for key, value in results["run"].items() if key not in implied}
     identity = json.dumps([LAYOUT, run, results["equations"], estimates], sort_keys=True)

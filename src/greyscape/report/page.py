@@ -3,6 +3,7 @@
 import base64
 from typing import Any
 
+from greyscape.analysis.entries import judged
 from greyscape.analysis.exhibits.gallery import Gallery
 from greyscape.report import captions, embedding, tables, wording
 from greyscape.report.figures import fields, landscapes
@@ -41,7 +42,7 @@ def _groups(results: Results) -> list[list[wording.Family]]:
     Those that failed a `confirm` come first.
     """
     groups: dict[Any, list[wording.Family]] = {}
-    for family in wording.families(results["parameters"]):
+    for family in wording.families(judged(results)):
         groups.setdefault(tuple(family.verdicts), []).append(family)
     return sorted(groups.values(), key=lambda own: not any(wording.differing(f.entries) for f in own))
 
@@ -62,6 +63,7 @@ def page(results: Results, gallery: Gallery, study: str) -> str:
         figures=figures,
         choices=choices,
         correction=gallery.correction(results),
+        predictive=gallery.predictive(results),
         curves=gallery.curves(),
         frames=gallery.frames(),
         panels=fields.PANELS,

@@ -6,7 +6,8 @@ from typing import Any
 
 import jinja2
 
-from greyscape.report import answer, captions, rounding, wording
+from greyscape.analysis.entries import judged
+from greyscape.report import answer, captions, population, rounding, wording
 
 
 def _asset(path: str, package: str = "greyscape.report") -> str:
@@ -23,7 +24,15 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     names: dict[str, Any] = environment.globals
-    names.update(asset=_asset, answers=answer, captions=captions, rounding=rounding, wording=wording)
+    names.update(
+        asset=_asset,
+        judged=judged,
+        population=population,
+        answers=answer,
+        captions=captions,
+        rounding=rounding,
+        wording=wording,
+    )
     return environment
 
 

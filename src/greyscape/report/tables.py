@@ -4,6 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from greyscape.analysis.entries import judged
+
 
 def parameters(results: dict[str, Any]) -> pd.DataFrame:
     """A row for each parameter, with NaN for what cannot be had."""
@@ -30,7 +32,12 @@ def parameters(results: dict[str, Any]) -> pd.DataFrame:
         numbers = {key: float("nan") if value is None else value for key, value in numbers.items()}
         return numbers | words | {"likely_low": likely[0], "likely_high": likely[1]}
 
-    rows = {key: row(found) for key, found in results["parameters"].items()}
+    def own(found: dict[str, Any]) -> dict[str, Any]:
+        low, high = found["interval"] or [float("nan")] * 2
+        return {"estimate": found["estimate"], "low": low, "high": high}
+
+    rows = {key: row(found) for key, found in judged(results).items()}
+    rows |= {key: own(found) for key, found in results["parameters"].items() if key not in rows}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("parameter")
 
 

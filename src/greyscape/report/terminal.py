@@ -4,7 +4,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from greyscape.report import answer, rounding, wording
+from greyscape.analysis.entries import judged
+from greyscape.report import answer, population, rounding, wording
 from greyscape.report.wording import Results
 from greyscape.study.errors import counted, harmless, listed
 
@@ -84,7 +85,7 @@ def _model(results: Results) -> list[list[str]]:
 
 def _parameters(results: Results) -> list[str]:
     entries, notes = {}, []
-    for family in wording.families(results["parameters"]):
+    for family in wording.families(judged(results)):
         unit = family.first["unit"]
         if len(family.entries) > MOST_ENTRIES:
             count = counted(len(family.entries), "value")
@@ -100,10 +101,10 @@ def _parameters(results: Results) -> list[str]:
     entries |= results["derived"]
     columns = wording.columns(results, entries)
     rows = [["", *columns], *map(list, zip(entries, *columns.values(), strict=True))]
-    notes.append(wording.negligible(results["parameters"]))
-    if any(len(family.entries) > MOST_ENTRIES for family in wording.families(results["parameters"])):
+    notes.append(wording.negligible(judged(results)))
+    if any(len(family.entries) > MOST_ENTRIES for family in wording.families(judged(results))):
         notes.append("Each value, with its interval, is in the table of parameters (parameters.csv).")
-    deciders = {e["decided_by"] for e in results["parameters"].values() if e["interval"]} - {
+    deciders = {e["decided_by"] for e in judged(results).values() if e["interval"]} - {
         "data",
         "penalty",
     }
@@ -123,9 +124,19 @@ def _parameters(results: Results) -> list[str]:
     return ["Parameters", *_table(rows) * bool(rows[1:]), *(x for n in notes for x in _wrap(n, 2, 4)), *key]
 
 
+def _population(results: Results) -> list[str]:
+    if not (rows := population.rows(results)):
+        return []
+    return [
+        "Population",
+        *_table(rows),
+        *(line for text in population.notes(results) for line in _wrap(text, 2)),
+    ]
+
+
 def _verdicts(results: Results) -> list[str]:
     lines = ["Verdicts", *_wrap(wording.confirmation(results), 2)]
-    advice = wording.advice(wording.families(results["parameters"]))
+    advice = wording.advice(wording.families(judged(results)))
     for verdict, step, whom in advice[:MOST_ROWS]:
         lines += _wrap(f"{whom}: {wording.VERDICTS[verdict]}", 2, 2) + _wrap(step, 6)
     return lines + ["  ... and more, in parameters.csv"] * (len(advice) > MOST_ROWS)
@@ -167,7 +178,7 @@ def _statistics(results: Results) -> list[str]:
 def summary(results: Results) -> str:
     count = len(results["explored"])
     log = _wrap(f"The log holds {counted(count, 'exploration')}.") * bool(count)
-    parts = (_parameters, _verdicts, _missing, _forecasts, _statistics)
+    parts = (_parameters, _population, _verdicts, _missing, _forecasts, _statistics)
     return _text(
         [*_heading(results), *_answer(results), *_model(results), *(part(results) for part in parts), log]
     )
@@ -193,7 +204,7 @@ def _explored(results: Results, entry: dict[str, Any]) -> list[list[str]]:
         place = "at" if minimum["isolated"] else "along a valley through"
         lines += _wrap(f"{rounding.plain(minimum['value'])} {place} {at}", 2, 4)
     count = sum(other["command"] == "explore" for other in results["explored"])
-    fixed = [f.name for f in wording.families(results["parameters"]) if f.first["decided_by"] == "data"]
+    fixed = [f.name for f in wording.families(judged(results)) if f.first["decided_by"] == "data"]
     return [
         _table(rows, 12)
         + _wrap(f"The data decide {listed(fixed, 8)}, whatever the belief.", 2) * bool(fixed),
@@ -211,7 +222,7 @@ def _confirmed(results: Results, entry: dict[str, Any]) -> list[list[str]]:
     return [
         _table(rows) + _wrap(wording.CLOSE_MEANS, 2) * wording.any_close(ranked[:MOST_ROWS]),
         _wrap(f"{counted(entry['rows'], 'sealed row')}. {wording.independence(entry)}"),
-        _verdicts(results) * bool(wording.differing(results["parameters"])),
+        _verdicts(results) * bool(wording.differing(judged(results))),
     ]
 
 

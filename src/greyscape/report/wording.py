@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from greyscape.analysis.entries import judged
 from greyscape.fitting.thresholds import MISFIT_RATIO
 from greyscape.report import rounding
 from greyscape.study.errors import counted, listed
@@ -113,7 +114,7 @@ def columns(results: Results, entries: dict[str, dict[str, Any]]) -> dict[str, l
         allowed = {"allowed": [rounding.span(entry["allowed"]) for entry in own]}
         likely = {"likely": [rounding.span(entry.get("likely")) for entry in own]}
         likely = likely if any(entry.get("likely") for entry in own) else {}
-        settled = all(map(usable, results["parameters"].values()))
+        settled = all(map(usable, judged(results).values()))
         table = table | likely | allowed if settled else allowed | likely | table
     if any("tolerance" in entry for entry in own):
         table["tolerance"] = list(map(tolerance, own))
@@ -253,7 +254,7 @@ def missing(results: Results) -> tuple[str, str]:
         )
         parts = f"The theory leaves more than noise would ({p}).", misfits(results), unnamed
         return "Yes", " ".join(filter(None, parts))
-    if differing(results["parameters"]):
+    if differing(judged(results)):
         return "Probably", "Nothing was detected in the fitted rows, but the sealed rows disagree with them."
     if not nets:
         return "Nothing was detected", "With no nets, only a gross misfit is looked for."
@@ -384,7 +385,7 @@ def differing(entries: dict[str, dict[str, Any]]) -> list[str]:
 
 def confirmation(results: Results) -> str:
     """Which parameters a `confirm` has failed; empty if none."""
-    names = differing(results["parameters"])
+    names = differing(judged(results))
     return f"The sealed rows disagree on {listed(names, MOST_NAMED)}." * bool(names)
 
 

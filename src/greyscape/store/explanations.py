@@ -19,7 +19,7 @@ _EACH = (
     "common",
     "scaled",
 )
-_ALL = ("likely", "at_noise", "amended", "initial", "derived", "correlations", "unidentifiable")
+_ALL = ("likely", "at_noise", "amended", "initial", "derived", "correlations", "population", "unidentifiable")
 
 
 def _without_paths(keys: dict[str, Any]) -> dict[str, Any]:

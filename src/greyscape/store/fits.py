@@ -1,6 +1,7 @@
 """A fit as a tree of JSON values and arrays, and back. docs/format.md describes the tree."""
 
 import importlib.metadata
+import re
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from greyscape.store.explanations import explanations_from_tree, explanations_to
 from greyscape.store.parts import encoder_from_tree, encoder_to_tree, part_from_tree, part_to_tree, picked
 from greyscape.store.studies import other_study, study_from_tree, study_to_tree
 from greyscape.study.errors import StudyError
+from greyscape.study.formulas import NAME
 from greyscape.study.linking import link
 from greyscape.study.study import Study
 
@@ -43,12 +45,18 @@ def to_tree(fit: Fit, explanations: Explanations, study: Study, path: Path) -> d
     return {
         "greyscape": importlib.metadata.version("greyscape"),
         "study": saved | ({"witness": _witness(fit)} if saved["python"] else {}),
-        "data": picked(fit.context.data, _DATA),
+        "data": picked(fit.context.data, _DATA) | {"covariates": _needed(fit, explanations)},
         "plan": asdict(fit.context.plan),
         "parts": {key: part_to_tree(part) for key, part in picked(fit, _PARTS).items() if part},
         "fit": picked(fit, _FIT) | {"reader": fit.reader and encoder_to_tree(fit.reader)},
         "explanations": explanations_to_tree(explanations),
     }
+
+
+def _needed(fit: Fit, explanations: Explanations) -> dict[str, np.ndarray]:
+    """The covariates that an explanation uses. A fit is passed around, and the others may be private."""
+    names = {key for own in explanations.listed for key in re.findall(NAME, own.keys["equations"])}
+    return {key: values for key, values in fit.context.data.covariates.items() if key in names}
 
 
 def load(path: Path, given: Study | None = None) -> tuple[Fit, Study]:

@@ -1,4 +1,4 @@
-"""Saved fits of format 2, as those of format 3, which adds censoring, more kinds of noise, and strides."""
+"""Saved fits of format 2, as those of format 3, which adds censoring, more noise, strides and populations."""
 
 from typing import Any
 
@@ -6,7 +6,16 @@ from typing import Any
 def converted(tree: dict[str, Any]) -> dict[str, Any]:
     """Its data need no change, since a `Dataset` has no censored value unless it is told of one."""
     parts = {
-        key: part | {"noise_shapes": None, "shakes": None, "effects": None, "segments": part["segments"] | {"stride": 1}}
+        key: part
+        | {
+            "noise_shapes": None,
+            "shakes": None,
+            "effects": None,
+            "segments": part["segments"] | {"stride": 1},
+        }
         for key, part in tree["parts"].items()
     }
-    return tree | {"parts": parts, "explanations": tree["explanations"] | {"amended": False}}
+    return tree | {
+        "parts": parts,
+        "explanations": tree["explanations"] | {"amended": False, "population": {}},
+    }

@@ -81,7 +81,9 @@ def _formula(given: str | float | None, spec: Spec, model: Statements) -> Expr |
             "define a name with it in the equations."
         )
     needs = model.needs(formula)
-    running = [node for key in needs & {*model.defined} for node in model.formulas[key].walk() if node.op == "delay"]
+    running = [
+        node for key in needs & {*model.defined} for node in model.formulas[key].walk() if node.op == "delay"
+    ]
     if needs & {"t", "net()", *model.states} or running:
         raise StudyError("a lag or a fraction cannot depend on the time, a state, a delay or a net.")
     return formula

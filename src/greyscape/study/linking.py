@@ -99,7 +99,9 @@ def _parameter(name: str, spec: ParameterSpec, correlated: bool) -> Parameter:
     tenfold = low > 0 and high >= 10 * low * (1 - 1e-12) and not spec.periodic
     log = spec.scale == "log" if spec.scale else tenfold
     per, varies = (None if own is None else str(own) for own in (spec.per, spec.varies))
-    return Parameter(name, low, high, log, spec.periodic, per, spec.unit, spec.tolerance, _prior(spec), varies, correlated)
+    return Parameter(
+        name, low, high, log, spec.periodic, per, spec.unit, spec.tolerance, _prior(spec), varies, correlated
+    )
 
 
 def _prior(spec: ParameterSpec) -> Prior | None:

@@ -272,7 +272,9 @@ class ParameterSpec(Keys):
             ):
                 raise ValueError("a known value takes only a `unit`. To fit it, give a `range` instead.")
         elif self.per and self.varies:
-            raise ValueError("`per` fits each group alone, and `varies` draws it from a population. Keep one.")
+            raise ValueError(
+                "`per` fits each group alone, and `varies` draws it from a population. Keep one."
+            )
         elif self.varies == "window":
             raise ValueError('windows are no population. Write per = "window", or vary it by "series".')
         elif not math.isfinite(self.range[1] - self.range[0]):

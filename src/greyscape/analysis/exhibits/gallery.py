@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from greyscape.analysis import placing
+from greyscape.analysis.choosing import choice, part
+from greyscape.analysis.entries import judged
 from greyscape.analysis.estimates import NORM, Estimate, minima_of, surface_of
 from greyscape.analysis.exhibits.atlas import atlas, maps
 from greyscape.analysis.exhibits.correction import correction
 from greyscape.analysis.exhibits.curves import chosen_series, curves
 from greyscape.analysis.exhibits.frames import frames
+from greyscape.analysis.exhibits.predictive import predictive_check
 from greyscape.analysis.regularizers import describe_minima
 from greyscape.analysis.surface import Surface
 from greyscape.fitting.fit import Fit
@@ -29,9 +32,7 @@ def _key(name: str, entry: dict[str, Any]) -> str:
 def explained_values(results: dict[str, Any]) -> dict[str, float]:
     """Of the parameters whose estimates are the best explanation's; with `per`, the common value."""
     names = (
-        key.partition("[")[0]
-        for key, own in results["parameters"].items()
-        if own["decided_by"] == "explanation"
+        key.partition("[")[0] for key, own in judged(results).items() if own["decided_by"] == "explanation"
     )
     return {name: results["explanations"][0]["at"][name] for name in names}
 
@@ -71,6 +72,17 @@ class Gallery:
 
     def curves(self) -> dict[str, Any] | None:
         return None if self.fit.context.data.grid else self._once("curves", lambda: curves(self.fit))
+
+    def predictive(self, results: dict[str, Any]) -> list[dict[str, Any]]:
+        """Of the model that gives the estimates."""
+
+        def compute() -> list[dict[str, Any]]:
+            edited = explained_values(results) and results["explanations"][0]["kinds"]
+            using = "hybrid" if self.fit.adapt and results["missing"]["detected"] else "theory"
+            fit, using, _ = choice(self.fit, "explanation" if edited else using, self.fit.context)
+            return predictive_check(part(fit, using))
+
+        return self._once("predictive", compute) if results.get("population") else []
 
     def frames(self) -> dict[str, Any] | None:
         fit = self.fit

@@ -12,6 +12,7 @@ from greyscape.analysis.explaining.input_signs import of_the_inputs
 from greyscape.analysis.explaining.last_resorts import if_inadequate
 from greyscape.analysis.explaining.noise_signs import before_the_search
 from greyscape.analysis.explaining.rivals import MOST_LISTED, Found, Standing
+from greyscape.analysis.explaining.series_signs import of_the_series
 from greyscape.analysis.restating import restated, study_of
 from greyscape.fitting import thresholds
 from greyscape.fitting.explanations import Explanation, Explanations
@@ -47,7 +48,8 @@ class Explainer:
             return noisy[0]
         found = self.search(fit)
         answer = Answer(found.explanations, found.standing, found.best.trial.fitted)
-        for other in itertools.chain(noisy, self._tried(fit, of_the_inputs(found), made)):
+        signs = itertools.chain(of_the_series(found), of_the_inputs(found))
+        for other in itertools.chain(noisy, self._tried(fit, signs, made)):
             if (answer := _better(answer, other)).fitted is other.fitted:
                 return answer
         others = () if answer.explanations.best else self._tried(fit, if_inadequate(found), made)

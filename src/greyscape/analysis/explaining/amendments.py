@@ -1,5 +1,6 @@
 """An edit that changes a study's keys, and so takes a fit of its own."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -32,6 +33,13 @@ class Amendment(NamedTuple):
     """Whether such a fit leaves no room for an explanation without it."""
     aside: Int[np.ndarray, " rows"] = np.zeros(0, int)
     """Rows that the search does without, lest it spend an edit on each."""
+
+
+def fresh_name(context: Context, wanted: str) -> str:
+    taken = {
+        own.casefold() for own in (*(role[0] for role in context.system.roles), *context.data.covariates)
+    }
+    return next(own for count in itertools.count() if (own := wanted + "_" * count).casefold() not in taken)
 
 
 def statements_of(context: Context) -> Statements:

@@ -1,13 +1,12 @@
 """The signs that an input runs otherwise between its rows, or acts after a dead time."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
 
-from greyscape.analysis.explaining.amendments import Amendment, statements_of
+from greyscape.analysis.explaining.amendments import Amendment, fresh_name, statements_of
 from greyscape.analysis.explaining.bench import renamed
 from greyscape.analysis.explaining.rivals import Found, Judged
 from greyscape.analysis.explaining.search import Search, Trial
@@ -67,10 +66,7 @@ def _course(key: str, context: Context, course: str) -> Amendment:
 
 
 def _dead_time(key: str, context: Context, guess: float) -> Amendment:
-    taken, model = {own.casefold() for own, _, _ in context.system.roles}, statements_of(context)
-    lag = next(
-        own for count in itertools.count() if (own := f"lag_{key}{'_' * count}").casefold() not in taken
-    )
+    lag, model = fresh_name(context, f"lag_{key}"), statements_of(context)
     longest, unit = LONGEST_DEAD_TIME * float(context.data.time.max()), context.spec.data.time_unit
     delayed = {key: Expr("delay", (name(key), name(lag)))}
     keys = {

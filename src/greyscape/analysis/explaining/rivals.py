@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from greyscape.analysis import quantities
+from greyscape.analysis import population, quantities
 from greyscape.analysis.allowance import allowance_factor, tolerances
 from greyscape.analysis.explaining.bench import Bench
 from greyscape.analysis.explaining.catalogue import MOST_EDITS, Edit
@@ -312,6 +312,7 @@ def _details(best: Judged, found: Range) -> dict[str, Any]:
             "correlations": quantities.correlations(
                 posterior, posterior.curvature.by_entries(context.space.mean.T)
             ),
+            "population": population.described(best.trial.fitted),
             "unidentifiable": [reasons.get(k) for k in range(len(best.scaled))],
         }
     )

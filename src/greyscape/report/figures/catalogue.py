@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from greyscape.analysis.entries import judged
 from greyscape.analysis.exhibits.gallery import Gallery, explained_values
 from greyscape.report import wording
-from greyscape.report.figures import estimates, fields, fits, landscapes
+from greyscape.report.figures import estimates, fields, fits, landscapes, population
 from greyscape.report.figures.style import Figure
 from greyscape.report.wording import Results
 
@@ -24,7 +25,7 @@ def owner(found: dict[str, Any]) -> str | None:
 
 def marked(results: Results, found: dict[str, Any], sheet: dict[str, Any]) -> dict[str, float] | None:
     """The study's estimate, if it has one and the landscape is of its own rows."""
-    firsts = {family.name: family.first for family in wording.families(results["parameters"])}
+    firsts = {family.name: family.first for family in wording.families(judged(results))}
     decided = all(firsts[name]["estimate"] is not None for name in sheet["names"])
     return found["atlas"]["at"] | explained_values(results) if decided and not found["on"] else None
 
@@ -50,11 +51,15 @@ def _landscapes(results: Results, drawn: list[dict[str, Any]]) -> dict[str, Figu
 def catalogue(results: Results, gallery: Gallery) -> dict[str, Figure]:
     figures = {
         key("estimate", family.name): estimates.estimates(family, results["run"]["belief"])
-        for family in wording.families(results["parameters"])
+        for family in wording.families(judged(results))
     }
     figures |= _landscapes(results, gallery.landscapes(results))
     for panel in gallery.correction(results)["panels"]:
         figures[key("correction", panel["equation"], panel["variable"])] = fits.correction(panel)
+    for name in results.get("population", ()):
+        figures[key("population", name)] = population.groups(results, name)
+    for panel in gallery.predictive(results):
+        figures[key("predictive", panel["name"])] = population.predictive_check(panel)
     if curves := gallery.curves():
         for series in curves["series"]:
             for name in series["names"]:

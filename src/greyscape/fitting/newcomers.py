@@ -1,0 +1,134 @@
+"""The own values of groups that a fit has not seen, from their first rows.
+
+Under `per` and `varies` alike they are random effects: the groups of the fit say what to expect of another.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy import special
+
+from greyscape.fitting import thresholds
+from greyscape.fitting.context import Context
+from greyscape.fitting.effects import Conditional
+from greyscape.fitting.objective import Fitted, Objective, Solution
+from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.population import Effects
+from greyscape.model.runtime import spread_points
+
+ANYWHERE = 12**-0.5
+"""The sd of a value that may lie anywhere in its range."""
+LEAST_SPREAD = 1e-4
+"""Of a range, for groups that are all alike."""
+TRIED_PER_EFFECT = 32
+"""Values over the ranges, of which each group starts from its best. A frequency has many optima."""
+
+
+def _has_new_groups(source: Context, target: Context, index: int) -> bool:
+    return not set(target.space.labels[index]) <= set(source.space.labels[index])
+
+
+def with_newcomers(source: Context, target: Context) -> Context:
+    """`target`, in which a `per` parameter also varies if it has a new group."""
+    parameters = tuple(
+        replace(own, varies=own.per) if _has_new_groups(source, target, k) else own
+        for k, own in enumerate(target.system.parameters)
+    )
+    same = parameters == target.system.parameters
+    return target if same else replace(target, system=replace(target.system, parameters=parameters))
+
+
+def _spread_of_the_next(seen: Float[np.ndarray, " groups"], level: float) -> float:
+    """From a few groups. One says nothing of the next."""
+    if (count := len(seen)) < 2:
+        return ANYWHERE
+    share = (1 + level) / 2
+    factor = np.sqrt(1 + 1 / count) * special.stdtrit(count - 1, share) / special.ndtri(share)
+    return max(float(seen.std(ddof=1) * factor), LEAST_SPREAD)
+
+
+def carried_effects(solution: Solution, source: Context, target: Context) -> Effects | None:
+    """A group that the fit has seen keeps its effect, and is not fitted again.
+
+    But labels such as 1, 2, 3 come back in every table. So a series with measurements in other data is new.
+    """
+    if not (population := target.population):
+        return None
+    values, widths = np.zeros(len(population.owner)), np.ones(len(population.owner))
+    covariance, old = np.zeros((len(population.varying),) * 2), source.population
+    fitted = np.isin(population.varying, old.varying)
+    if effects := solution.effects:
+        covariance[np.ix_(fitted, fitted)] = effects.covariance
+    for k, (index, own) in enumerate(zip(population.varying, population.members, strict=True)):
+        labels, places = population.labels[k], np.flatnonzero(population.owner == k)
+        if not fitted[k]:
+            seen = solution.scaled[source.space.owner == index]
+            covariance[k, k] = _spread_of_the_next(seen, source.spec.analysis.level) ** 2
+            widths[places] = ~np.isin(labels, source.space.labels[index])
+            continue
+        earlier = population.places_in(old)[places]
+        if own.varies == "series" and target.data.sha256 != source.data.sha256:
+            earlier[np.unique(target.data.groups["series"][1][target.used])] = -1
+        assert effects
+        values[places], widths[places] = np.append(effects.values, 0.0)[earlier], earlier < 0
+    return Effects(values, covariance, widths)
+
+
+def _from_the_best_start(objective: Objective, solution: Solution) -> Solution:
+    here, population = Conditional(objective, solution), objective.context.population
+    clusters, widths = objective.clusters, here.widths
+    typical = (objective.context.space.mean @ solution.scaled)[population.varying]
+    best, least = here.marginal.effects, here.costs(solution)
+    for point in spread_points(TRIED_PER_EFFECT * len(typical), len(typical)):
+        tried = clusters.gathered(
+            np.divide((point - typical)[population.owner], widths, where=widths > 0, out=0 * widths)
+        )
+        costs = here.costs(here.moved(tried - here.marginal.effects))
+        best, least = np.where((costs < least)[:, None], tried, best), np.fmin(costs, least)
+    return here.moved(best - here.marginal.effects)
+
+
+def _settled(objective: Objective, solution: Solution) -> Solution:
+    """Each cluster from the typical values or from its best start, whichever ends better."""
+    near, far = (
+        Conditional(objective, objective.scored(own))
+        for own in (solution, _from_the_best_start(objective, solution))
+    )
+    better = ~(near.costs(near.solution) <= far.costs(far.solution))
+    return objective.scored(near.moved((far.marginal.effects - near.marginal.effects) * better[:, None]))
+
+
+def _strangers(fitted: Fitted) -> Bool[np.ndarray, " effects"]:
+    """The effects of the clusters that lie far outside the population, or that it holds back from their
+    data."""
+    here = Conditional(*fitted)
+    clusters, marginal = fitted.objective.clusters, here.marginal
+    counts = np.maximum(np.sum(clusters.gathered(here.widths) > 0, axis=1), 1)
+    squares = np.bincount(clusters.cluster, marginal.residual**2)
+    far = marginal.penalties(marginal.effects) > special.chdtri(counts, thresholds.STRANGER)
+    misfits = squares > special.chdtri(np.bincount(clusters.cluster), thresholds.STRANGER)
+    return clusters.scattered((far | misfits)[:, None] * np.ones_like(marginal.effects)) * here.widths > 0
+
+
+def inferred(objective: Objective, solution: Solution, refit: Marquardt) -> Solution:
+    """With the effects that these rows show. `refit` fits the unknown starts too.
+
+    The population yields to a group that it cannot explain, whose values may then lie anywhere in the ranges.
+    """
+    solution = refit(objective, _settled(objective, solution))
+    if not (np.isfinite(solution.loss) and (strangers := _strangers(Fitted(objective, solution))).any()):
+        return solution
+    effects = Conditional(objective, solution).effects
+    wide = ANYWHERE / np.sqrt(np.diag(effects.covariance))[objective.context.population.owner]
+    widths = np.where(strangers, np.maximum(wide, 1), Conditional(objective, solution).widths)
+    return refit(objective, _settled(objective, replace(solution, effects=effects._replace(widths=widths))))
+
+
+def outsiders(fitted: Fitted) -> list[str]:
+    """The names of the values that lie far outside what the fit's groups lead one to expect."""
+    population, effects = fitted.objective.context.population, fitted.solution.effects
+    if effects is None or effects.widths is None:
+        return []
+    limit = -special.ndtri(thresholds.STRANGER / 2) * np.sqrt(np.diag(effects.covariance))[population.owner]
+    return np.array(population.names)[(np.abs(effects.values) > limit) & (effects.widths > 0)].tolist()
