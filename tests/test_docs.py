@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import typer
 
@@ -49,6 +50,13 @@ def test_the_fragments_of_the_study_and_data_pages_run(python_page, tmp_path, mo
 
 def test_the_censored_example_finds_its_rate():
     assert run("noise")["estimates"]["k"] == pytest.approx(0.4, rel=0.05)
+
+
+def test_the_population_example_finds_its_rates():
+    page = run("populations")
+    assert page["typical"]["estimate"] == pytest.approx(np.exp(np.log(page["rate"]).mean()), rel=0.02)
+    assert page["spread"]["estimate"] == pytest.approx(np.log(page["rate"]).std(), rel=0.1)
+    assert page["own"]["estimate"] == pytest.approx(page["rate"][7], rel=0.1)
 
 
 def test_every_key_of_the_results_is_described(python_page):

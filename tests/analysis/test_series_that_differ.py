@@ -14,11 +14,19 @@ def decays(seed, count=30, power=0.0):
     who = np.repeat(np.arange(count), len(t))
     y = 10 * np.exp(-np.outer(k, t)).ravel() + rng.normal(0, 0.05, len(who))
     private = rng.integers(1e6, size=count)[who]
-    return pd.DataFrame({"who": who, "t": np.tile(t, count), "y": y, "weight": weight[who], "record": private}), k
+    return pd.DataFrame(
+        {"who": who, "t": np.tile(t, count), "y": y, "weight": weight[who], "record": private}
+    ), k
 
 
 def study(frame):
-    return gs.Study(equations="y = a*exp(-k*t)", parameters={"a": (1, 50), "k": (0.02, 3)}, data=frame, time="t", series="who")
+    return gs.Study(
+        equations="y = a*exp(-k*t)",
+        parameters={"a": (1, 50), "k": (0.02, 3)},
+        data=frame,
+        time="t",
+        series="who",
+    )
 
 
 def test_series_that_differ_are_the_explanation():

@@ -52,8 +52,14 @@ def every_kind(share=1.0, lag=0.0):
             subject(2, ["0,100,0,1,1,.,0.5,20,."], by_mouth(*0.5 * np.arange(21))),
             subject(3, ["0,100,0,1,1,.,6,2,1"], by_mouth(*6.0 * np.arange(-500, 3))),
             subject(4, ["0,90,0,1,2,30,2,1,."], lambda t: 30 * (infused(t, 3) + infused(t - 2, 3))),
-            subject(5, ["0,40,0,1,2,.,.,.,.", "9,70,0,1,2,.,.,.,."], lambda t: 40 * bolus(t) + 70 * bolus(t - 9)),
-            subject(6, ["0,40,0,1,2,.,.,.,.", "6,100,0,4,1,.,.,.,."], lambda t: 40 * bolus(t) if t < 6 else by_mouth(6)(t)),
+            subject(
+                5, ["0,40,0,1,2,.,.,.,.", "9,70,0,1,2,.,.,.,."], lambda t: 40 * bolus(t) + 70 * bolus(t - 9)
+            ),
+            subject(
+                6,
+                ["0,40,0,1,2,.,.,.,.", "6,100,0,4,1,.,.,.,."],
+                lambda t: 40 * bolus(t) if t < 6 else by_mouth(6)(t),
+            ),
             subject(7, ["0,60,0,1,2,30,8,.,1"], lambda t: 30 * infused(t + 8.0 * np.arange(400), 2).sum()),
         ]
     )
@@ -105,7 +111,9 @@ def test_censored_values_and_several_outputs(tmp_path):
     system, data = load(study(text, tmp_path, observed={"conc": 1, "gut": 2}))
     found = {
         name: [(value, side) for value, side in zip(values, sides, strict=True) if value > 0]
-        for name, values, sides in zip(system.equations.measured, data.measured.T, data.censored.T, strict=True)
+        for name, values, sides in zip(
+            system.equations.measured, data.measured.T, data.censored.T, strict=True
+        )
     }
     assert found == {"conc": [(20, 0), (25, 1), (5, 0)], "gut": [(30, 0), (1, -1)]}
     with pytest.raises(StudyError, match="several things"):
@@ -136,10 +144,20 @@ def test_a_record_that_cannot_be_followed_is_refused(dose, message, tmp_path):
         ("0,100,0,1,1,.,.,.,.", {}, "would be fitted"),
         ("0,100,.,1,1,.,6,2,.", {}, "would be left out"),
         ("0,100,.,1,1,50,.,.,.", {}, "all at once"),
-        ("0,100,.,1,1,50,.,.,.", {"equations": EQUATIONS.replace("= -ka", "= RATE - ka"), "jumps": {}, "hold": "RATE"}, "would hold"),
+        (
+            "0,100,.,1,1,50,.,.,.",
+            {"equations": EQUATIONS.replace("= -ka", "= RATE - ka"), "jumps": {}, "hold": "RATE"},
+            "would hold",
+        ),
     ],
 )
 def test_a_study_that_would_misread_the_records_is_refused(dose, keys, cause, tmp_path):
-    plain = {"layout": None, "compartments": (), "time": "TIME", "columns": {"conc": "DV"}, "jumps": {"gut": "AMT"}}
+    plain = {
+        "layout": None,
+        "compartments": (),
+        "time": "TIME",
+        "columns": {"conc": "DV"},
+        "jumps": {"gut": "AMT"},
+    }
     with pytest.raises(StudyError, match=f'(?s){cause}.*layout = "nonmem"'):
         load(study(HEADER + subject(1, [dose], oral), tmp_path, **plain | keys))

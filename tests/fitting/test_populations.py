@@ -40,7 +40,9 @@ def test_correlated_effects_match_statsmodels():
     assert results["statistics"]["theory"]["unknowns"] == 6
     assert [found[key]["estimate"] for key in "ab"] == pytest.approx(exact.fe_params, abs=0.002)
     assert [population[key]["spread"]["estimate"] for key in "ab"] == pytest.approx(sds, rel=0.01)
-    assert population["a"]["correlations"]["b"] == pytest.approx(exact.cov_re.iloc[0, 1] / sds.prod(), abs=0.01)
+    assert population["a"]["correlations"]["b"] == pytest.approx(
+        exact.cov_re.iloc[0, 1] / sds.prod(), abs=0.01
+    )
     for who, effects in exact.random_effects.items():
         own = [found[f"{key}[{who}]"]["estimate"] for key in "ab"]
         assert own == pytest.approx(exact.fe_params.to_numpy() + effects.to_numpy(), abs=0.01)
@@ -80,7 +82,10 @@ def test_series_that_are_alike_have_no_spread_and_the_plain_fit():
     frame = lines(3)
     noise = np.random.default_rng(3).normal(0, 0.4, len(frame))
     frame["y"] = 1 + 2 * frame.x + noise - pd.Series(noise).groupby(frame.who).transform("mean")
-    results, plain = results_of(line_study(frame, VARYING | {"b": (-10, 10)})), stats.linregress(frame.x, frame.y)
+    results, plain = (
+        results_of(line_study(frame, VARYING | {"b": (-10, 10)})),
+        stats.linregress(frame.x, frame.y),
+    )
     assert results["population"]["a"]["spread"]["interval"][0] == 0
     assert results["parameters"]["b"]["estimate"] == pytest.approx(plain.slope, abs=plain.stderr / 10)
 
@@ -98,7 +103,7 @@ def test_units_and_the_order_of_rows_change_nothing():
 @pytest.mark.parametrize("key", ["varies", "per"])
 def test_a_new_series_is_inferred_from_its_first_rows_and_its_band_holds(key, tmp_path):
     parameters = {name: {"range": (-10, 10), key: "series"} for name in "ab"}
-    frame = lines(5, 60).groupby("who").filter(lambda own: len(own) > 3)
+    frame = lines(5, 300).groupby("who").filter(lambda own: len(own) > 3)
     gs.fit(line_study(frame, parameters)).save(tmp_path / "fit.npz")
     fit, new = gs.load(tmp_path / "fit.npz"), lines(6, 400)
     new["who"] += 1000
@@ -109,6 +114,14 @@ def test_a_new_series_is_inferred_from_its_first_rows_and_its_band_holds(key, tm
     typical = fit.predict(new.drop(columns="y")).table
     assert np.mean((typical.y_low < new.y) & (new.y < typical.y_high)) == pytest.approx(0.9, abs=0.05)
     assert np.std((table.y - new.y)[later]) < 0.6 * np.std(typical.y - new.y)
+
+
+def test_draws_of_a_new_series_scatter_as_the_population_does():
+    fit = gs.fit(line_study(lines(5, 300), population={"correlated": ["a", "b"]}))
+    draws = fit.predict(pd.DataFrame({"x": [0.0, 1.0]}), draws=500).table.filter(like="y_draw").to_numpy()
+    assert np.cov(draws[0], draws[1] - draws[0]) == pytest.approx(
+        np.array([[0.5, 0.2], [0.2, 0.3]]), abs=0.12
+    )
 
 
 def test_a_series_outside_the_population_is_fitted_and_flagged():
@@ -134,6 +147,30 @@ def test_a_series_outside_the_population_is_fitted_and_flagged():
 def test_what_cannot_be_a_population_is_refused(keys, message):
     with pytest.raises(StudyError, match=message):
         gs.fit(line_study(lines()).replace(keys))
+
+
+def test_theophylline_agrees_with_nlme(public_data):
+    """nlme 3.1, with SSfol and pdDiag(lKa + lCl ~ 1). It linearises otherwise, which moves the typical
+    values."""
+    parameters = {
+        key: {"range": own, "varies": "series"} for key, own in (("ka", (0.3, 30)), ("Cl", (0.002, 0.5)))
+    }
+    study = gs.Study(
+        equations="conc = Dose*ke*ka/(Cl*(ka - ke))*(exp(-ke*t) - exp(-ka*t))",
+        parameters={"ke": (0.005, 0.25)} | parameters,
+        data={"file": public_data / "theophylline/Theoph.csv", "time": "Time", "series": "Subject"},
+        fit={"nets": False},
+    )
+    results = results_of(study)
+    for key, (log, error) in {
+        "ke": (-2.4547, 0.0525),
+        "ka": (0.4657, 0.1986),
+        "Cl": (-3.2272, 0.0600),
+    }.items():
+        assert np.log(results["parameters"][key]["estimate"]) == pytest.approx(log, abs=error / 3)
+    spreads = [own["spread"]["estimate"] for own in results["population"].values()]
+    assert spreads == pytest.approx([0.6436, 0.1669], rel=0.01)
+    assert results["statistics"]["theory"]["log_likelihood"] == pytest.approx(-177.02, abs=0.05)
 
 
 def test_phenobarbital_matches_nonmem(public_data, tmp_path):

@@ -17,11 +17,21 @@ def errors(cells, dimensions, order, periodic):
     axes = np.meshgrid(*[(np.arange(cells) + 0.5) * length / cells for length in lengths], indexing="ij")
     cosines = [np.cos(k * x) for k, x in zip(waves, axes, strict=True)]
     field, slope = np.prod(cosines, 0), -waves[-1] * np.sin(waves[-1] * axes[-1]) * np.prod(cosines[:-1], 0)
-    grid = Grid(tuple(lengths / cells), order, periodic)
+    grid = Grid(tuple(lengths / cells), order, "periodic" if periodic else "neumann")
     with jax.enable_x64(True):
         found = jax.jit(lambda u: (laplacian(grid, u), diff(grid, u, dimensions - 1)))(field)
     exact = (-np.sum(waves**2) * field, slope)
     return np.array([np.abs(np.asarray(a) - b).max() for a, b in zip(found, exact, strict=True)])
+
+
+@pytest.mark.parametrize("order", [2, 4])
+def test_a_sine_between_dirichlet_boundaries(order):
+    def error(cells):
+        field = np.sin(np.pi * np.arange(1, cells) / cells)
+        with jax.enable_x64(True):
+            return np.abs(laplacian(Grid((1 / cells,), order, "dirichlet"), field) + np.pi**2 * field).max()
+
+    assert np.log2(error(16) / error(32)) == pytest.approx(order, abs=0.15)
 
 
 @pytest.mark.parametrize("periodic", [False, True])

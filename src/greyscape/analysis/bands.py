@@ -65,6 +65,8 @@ class Band:
     """The same model on the data to predict."""
     given: Bool[np.ndarray, " entries"]
     """Those that the user has set, and so are certain."""
+    count: int = 0
+    """Of draws, if not as many as can be afforded."""
 
     def ends(self) -> Float[np.ndarray, "2 rows measured"]:
         """At the study's level, as distances from the prediction on the scale on which the noise is even."""
@@ -95,6 +97,21 @@ class Band:
                 ends[:, observations.row[own.index], k] = np.hypot(noise, fit) * [[-1], [1]]
         return ends
 
+    def samples(self) -> Float[np.ndarray, "draws rows measured"]:
+        """The model, simulated under each draw."""
+        (objective, solution), own = self.ahead.fitted, self._warmed
+        unknowns, heads = (
+            objective.unknowns(solution),
+            self._posterior.curvature.unknowns.part(HEADS, self._draws),
+        )
+        changes, found = unknowns.whole({PARAMETERS: self._entries, STARTS: own.starts, HEADS: heads}), []
+        for k, change in enumerate(changes.T):
+            drawn = objective.solution(solution, unknowns, (unknowns.vector + change).clip(*unknowns.bounds))
+            if effects := solution.effects:
+                drawn = replace(drawn, effects=effects._replace(values=effects.values + own.effects[:, k]))
+            found.append(objective.layout.by_row(objective.simulate(drawn).predicted))
+        return np.array(found)
+
     @once
     def _posterior(self) -> Posterior:
         """A misfit looks like slow noise, most of which the fit took out. New data will misfit no more."""
@@ -121,7 +138,9 @@ class Band:
     @once
     def _draws(self) -> Float[np.ndarray, "unknowns draws"]:
         rows = max(len(self.ahead.warm.used), len(self.fitted.objective.observations.place))
-        return self._posterior.draws(int(np.clip(4e6 // rows, 32, 400)), np.random.default_rng(0))
+        return self._posterior.draws(
+            self.count or int(np.clip(4e6 // rows, 32, 400)), np.random.default_rng(0)
+        )
 
     @once
     def _entries(self) -> Float[np.ndarray, "entries draws"]:

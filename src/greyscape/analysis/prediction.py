@@ -31,6 +31,7 @@ class Predicted:
     context: Context
     at: Mapping[str, float] = field(default_factory=dict)
     warmup: int | None = None
+    draws: int = 0
 
     @once
     def fitted(self) -> Fitted:
@@ -125,10 +126,28 @@ class Predicted:
             fitted = self.fit.hybrid
             run = refined(fitted, context, context.kind.to_predict(), self._warmup)
             more += self._away(run)
+        return Band(fitted, run.forecast, self._given).ends() + np.reshape([-1, 1], (2, 1, 1)) * more
+
+    @property
+    def _given(self) -> Bool[np.ndarray, " entries"]:
+        """The hybrid's nets make up for a parameter that is set, and their errors for that one's."""
         space = self.fit.context.space
         given = np.isfinite(space.with_values(np.full(len(space.owner), np.nan), self.at))
-        given &= self.using != "hybrid"  # Its nets make up for a parameter, and their errors for that one's.
-        return Band(fitted, run.forecast, given).ends() + np.reshape([-1, 1], (2, 1, 1)) * more
+        return given & (self.using != "hybrid")
+
+    @once
+    def samples(self) -> Float[np.ndarray, "draws rows measured"]:
+        """Curves that the fit finds as likely as `values`, without the measurements' noise."""
+        if not self.draws:
+            return np.zeros((0, *self.values.shape))
+        trained = self.using == "hybrid" and self.fit.trained
+        if self.context.data.grid or self.using == "network" or trained:
+            raise StudyError(
+                "draws: there are none for a field, the network alone, or a network that is trained on "
+                "minibatches.\nLeave them out, or predict with the theory."
+            )
+        found = Band(self._unset, self.run.forecast, self._given, self.draws).samples()
+        return np.where(np.isfinite(found), found, np.nan)
 
     @once
     def band(self) -> Float[np.ndarray, "2 rows measured *grid"] | None:

@@ -36,6 +36,7 @@ from greyscape.store import archive, fits, ownership
 from greyscape.store.checkpoints import Checkpoints
 from greyscape.store.files import Content, write_atomically
 from greyscape.store.folder import FIT
+from greyscape.study import limits
 from greyscape.study.errors import StudyError, listed
 from greyscape.study.regularizers import parse_regularizer
 from greyscape.study.study import Overrides, Study
@@ -115,13 +116,16 @@ class Fit:
         at: Mapping[str, float] | None = None,
         warmup: int | None = None,
         overrides: Overrides = (),
+        draws: int = 0,
     ) -> Prediction:
         """Simulate each series of `data` from its start. Without `data`, those of the fit.
 
         `using` is "explanation", "theory", "hybrid" or "network", and by default `predict_with`. `at` sets
         parameters. Hidden starts are estimated from the first `warmup` rows. `overrides` change keys of
-        `[data]`.
+        `[data]`. `draws` adds so many curves that are as likely, each with its own values for a new series.
         """
+        if not (isinstance(draws, int | np.integer) and 0 <= draws <= limits.DRAWS):
+            raise StudyError(f"draws: give a whole number up to {limits.DRAWS:,}.")
         if warmup is not None and not (isinstance(warmup, int | np.integer) and warmup >= 1):
             raise StudyError("warmup: it counts measured rows. Give a whole number from 1.")
         if overrides and data is None:
@@ -130,7 +134,7 @@ class Fit:
         if data is not None:
             context = replace(context, data=self._read(data, overrides), only=None)
         using = using or self.predict_with
-        predicted = Predicted(*choice(self.core, using, context), dict(at or {}), warmup)
+        predicted = Predicted(*choice(self.core, using, context), dict(at or {}), warmup, draws)
         predicted.fitted  # noqa: B018  A wrong model or value is refused here, and not on first use.
         return Prediction(using, predicted)
 

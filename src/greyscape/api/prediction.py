@@ -131,12 +131,18 @@ class Prediction:
 
     def _band(self) -> Columns:
         band, names = self._predicted.band, self._predicted.context.system.equations.measured
-        return {
+        draws = {
+            f"{key}_draw{number}": sample[:, k]
+            for k, key in enumerate(names)
+            for number, sample in enumerate(self._predicted.samples, 1)
+        }
+        ends = {
             f"{key}_{end}": band[side, :, k]
             for k, key in enumerate(names)
             for side, end in enumerate(("low", "high"))
             if band is not None
         }
+        return ends | draws
 
     def _flags(self) -> Columns:
         return {"warmup": self._predicted.warm, "outside": self._predicted.outside}

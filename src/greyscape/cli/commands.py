@@ -142,6 +142,7 @@ def predict(
         list[str] | None, Option(metavar="NAME=VALUE", help="Set a parameter; may be repeated.")
     ] = None,
     warmup: Annotated[int | None, Option(min=1, help="Rows to estimate each series' start from.")] = None,
+    draws: Annotated[int, Option(metavar="N", help="Add so many curves that are as likely.")] = 0,
     settings: Settings = None,
 ) -> None:
     """Simulate other data with a fit, and print the error if they hold measurements."""
@@ -150,7 +151,7 @@ def predict(
     if out and out.exists() and data.exists() and out.samefile(data):
         raise StudyError(f"--out: {out} is the data to predict. Choose another file.")
     values = dict(map(_named_number, at or ()))
-    prediction = gs.load(folder).predict(data, using, values, warmup, settings or ())
+    prediction = gs.load(folder).predict(data, using, values, warmup, settings or (), draws)
     if out:
         prediction.save(out)
     else:

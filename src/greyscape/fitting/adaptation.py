@@ -72,7 +72,7 @@ class Adaptation:
 
     @property
     def steps(self) -> int:
-        return self.context.plan.refit_steps(self.work)
+        return self.context.plan.refit_steps(self.work * self.context.population.effort)
 
     @property
     def refit_work(self) -> float:

@@ -18,16 +18,22 @@ from greyscape.fitting.marginal import Marginal, Vectors, times
 from greyscape.fitting.population import Effects
 from greyscape.fitting.unknowns import STARTS
 from greyscape.model.caching import once
+from greyscape.model.runtime import spread_points
 
 if TYPE_CHECKING:
     from greyscape.fitting.objective import Compared, Objective, Solution
 
-STEPS, HALVINGS = 12, 5
-"""Towards the most likely effects, and of one such step."""
+STEPS, ROUGH_STEPS, HALVINGS = 12, 4, 5
+"""Towards the most likely effects; the same where the optimiser's next step goes on from there; and of one
+such step."""
 SETTLED = 1e-4
 """A group's gain in −2 log p: it is then within a hundredth of a standard error of its mode."""
+ROUGH = 0.01
+"""From this tolerance of the loss on, the effects need only be found to that."""
 LONGEST_STEP = 0.2
 """Of an effect, in ranges. No linearisation is trusted further."""
+TRIED_PER_EFFECT = 32
+"""Values over the ranges, from the best of which a group starts anew."""
 NUDGE = 1e-3
 """Of an effect, in ranges, for second derivatives. It is well above an adaptive solver's roughness."""
 
@@ -76,7 +82,7 @@ class Conditional:
         effects = self.effects
         return np.ones(len(effects.values)) if effects.widths is None else effects.widths
 
-    def _standard(self, effects: Effects | None) -> Vectors:
+    def standard(self, effects: Effects | None) -> Vectors:
         values = (effects or self.effects).values
         return self.objective.clusters.gathered(values / np.where(self.widths > 0, self.widths, np.inf))
 
@@ -99,7 +105,7 @@ class Conditional:
         clusters, effects = self.objective.clusters, self.effects
         own = self._mimicry[1] if self._mimicry else self._slopes
         return Marginal(
-            clusters, effects.covariance, self._standard(effects), self.rows.residual, self._slopes, own
+            clusters, effects.covariance, self.standard(effects), self.rows.residual, self._slopes, own
         )
 
     @property
@@ -132,7 +138,7 @@ class Conditional:
 
     def costs(self, solution: Solution) -> Float[np.ndarray, " clusters"]:
         """−2 log p of each cluster's measurements and effects, under a solution that has other effects."""
-        penalties = self.marginal.penalties(self._standard(solution.effects))
+        penalties = self.marginal.penalties(self.standard(solution.effects))
         return self._deviances(self.objective.compared(solution)) + penalties
 
     def with_variances(self) -> Conditional:
@@ -198,21 +204,46 @@ class Conditional:
         return linear
 
 
-def at_modes(objective: Objective, solution: Solution, *, fit_variances: bool) -> tuple[Solution, float]:
+def at_modes(
+    objective: Objective, solution: Solution, *, fit_variances: bool, tolerance: float
+) -> tuple[Solution, float]:
     """The solution with its most likely effects, and its deviance with the effects integrated out."""
-    here = Conditional(objective, solution)
-    here = here if solution.effects else Conditional(objective, replace(solution, effects=here.effects))
+    here = Conditional(objective, replace(solution, effects=Conditional(objective, solution).effects))
     if (lost := ~np.isfinite(here.deviances)).any():
-        here = Conditional(objective, here.moved(-here.marginal.effects * lost[:, None]))
+        here = Conditional(objective, here.moved(-here.standard(here.effects) * lost[:, None]))
     try:
-        for left in reversed(range(STEPS)):
+        for left in reversed(range(ROUGH_STEPS if tolerance >= ROUGH else STEPS)):
             if not np.isfinite(here.deviances).all():
                 return solution, math.inf
             here = here.with_variances() if fit_variances else here
-            if not (left and here.marginal.gains.max() > SETTLED and (moved := here.stepped())):
+            gains = here.marginal.gains
+            settled = gains.max() <= SETTLED or (tolerance >= ROUGH and gains.sum() < tolerance)
+            if settled or not (left and (moved := here.stepped())):
                 break
             here = Conditional(objective, moved)
-        rest = np.minimum(here.marginal.gains, SETTLED).sum()
+        rest = np.minimum(here.marginal.gains, max(SETTLED, tolerance)).sum()
         return here.solution, objective.deviance(here.names) + here.marginal.cost - float(rest)
     except np.linalg.LinAlgError:  # Of a trial that all but blows up.
         return solution, math.inf
+
+
+def from_best_starts(objective: Objective, solution: Solution) -> Solution:
+    """Each cluster goes on from its effects, or from the best of many over the ranges, whichever ends better.
+
+    A frequency has many optima, and no one start finds the best for every series.
+    """
+    here, population = Conditional(objective, solution), objective.context.population
+    typical = (objective.context.space.mean @ solution.scaled)[population.varying]
+    best, least = here.marginal.effects, np.full(len(here.deviances), np.inf)
+    for point in spread_points(TRIED_PER_EFFECT * len(typical), len(typical)):
+        tried = here.standard(here.effects._replace(values=(point - typical)[population.owner]))
+        costs = here.costs(here.moved(tried - here.marginal.effects))
+        best, least = np.where((costs < least)[:, None], tried, best), np.fmin(costs, least)
+    near, far = (
+        Conditional(objective, objective.scored(own))
+        for own in (solution, here.moved(best - here.marginal.effects))
+    )
+    better = far.costs(far.solution) < np.nan_to_num(near.costs(near.solution), nan=np.inf) - ROUGH
+    if not better.any():
+        return near.solution
+    return objective.scored(near.moved((far.marginal.effects - near.marginal.effects) * better[:, None]))

@@ -224,7 +224,8 @@ class Field(Ode):
 
     @property
     def _periodic(self) -> bool:
-        return bool(self.context.system.equations.grid and self.context.system.equations.grid.periodic)
+        grid = self.context.system.equations.grid
+        return bool(grid and grid.boundary == "periodic")
 
     @once
     def _frame_noise(self) -> dict[int, float]:

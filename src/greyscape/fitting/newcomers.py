@@ -11,18 +11,15 @@ from scipy import special
 
 from greyscape.fitting import thresholds
 from greyscape.fitting.context import Context
-from greyscape.fitting.effects import Conditional
+from greyscape.fitting.effects import Conditional, from_best_starts
 from greyscape.fitting.objective import Fitted, Objective, Solution
 from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.population import Effects
-from greyscape.model.runtime import spread_points
 
 ANYWHERE = 12**-0.5
 """The sd of a value that may lie anywhere in its range."""
 LEAST_SPREAD = 1e-4
 """Of a range, for groups that are all alike."""
-TRIED_PER_EFFECT = 32
-"""Values over the ranges, of which each group starts from its best. A frequency has many optima."""
 
 
 def _has_new_groups(source: Context, target: Context, index: int) -> bool:
@@ -75,30 +72,6 @@ def carried_effects(solution: Solution, source: Context, target: Context) -> Eff
     return Effects(values, covariance, widths)
 
 
-def _from_the_best_start(objective: Objective, solution: Solution) -> Solution:
-    here, population = Conditional(objective, solution), objective.context.population
-    clusters, widths = objective.clusters, here.widths
-    typical = (objective.context.space.mean @ solution.scaled)[population.varying]
-    best, least = here.marginal.effects, here.costs(solution)
-    for point in spread_points(TRIED_PER_EFFECT * len(typical), len(typical)):
-        tried = clusters.gathered(
-            np.divide((point - typical)[population.owner], widths, where=widths > 0, out=0 * widths)
-        )
-        costs = here.costs(here.moved(tried - here.marginal.effects))
-        best, least = np.where((costs < least)[:, None], tried, best), np.fmin(costs, least)
-    return here.moved(best - here.marginal.effects)
-
-
-def _settled(objective: Objective, solution: Solution) -> Solution:
-    """Each cluster from the typical values or from its best start, whichever ends better."""
-    near, far = (
-        Conditional(objective, objective.scored(own))
-        for own in (solution, _from_the_best_start(objective, solution))
-    )
-    better = ~(near.costs(near.solution) <= far.costs(far.solution))
-    return objective.scored(near.moved((far.marginal.effects - near.marginal.effects) * better[:, None]))
-
-
 def _strangers(fitted: Fitted) -> Bool[np.ndarray, " effects"]:
     """The effects of the clusters that lie far outside the population, or that it holds back from their
     data."""
@@ -116,13 +89,15 @@ def inferred(objective: Objective, solution: Solution, refit: Marquardt) -> Solu
 
     The population yields to a group that it cannot explain, whose values may then lie anywhere in the ranges.
     """
-    solution = refit(objective, _settled(objective, solution))
+    solution = refit(objective, from_best_starts(objective, solution))
     if not (np.isfinite(solution.loss) and (strangers := _strangers(Fitted(objective, solution))).any()):
         return solution
     effects = Conditional(objective, solution).effects
     wide = ANYWHERE / np.sqrt(np.diag(effects.covariance))[objective.context.population.owner]
     widths = np.where(strangers, np.maximum(wide, 1), Conditional(objective, solution).widths)
-    return refit(objective, _settled(objective, replace(solution, effects=effects._replace(widths=widths))))
+    return refit(
+        objective, from_best_starts(objective, replace(solution, effects=effects._replace(widths=widths)))
+    )
 
 
 def outsiders(fitted: Fitted) -> list[str]:

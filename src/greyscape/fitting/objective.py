@@ -371,10 +371,12 @@ class Objective:
         population, rows = self.context.population, self.observations.row
         return Clusters.of(population, population.index(np.tile(rows, 1 + self.context.models_sd.any())))
 
-    def _likeliest(self, solution: Solution, *, fit_noise: bool) -> tuple[Solution, float]:
+    def _likeliest(
+        self, solution: Solution, *, fit_noise: bool, tolerance: float = 0.0
+    ) -> tuple[Solution, float]:
         """With its deviance."""
         if self.context.population:
-            solution, deviance = at_modes(self, solution, fit_variances=fit_noise)
+            solution, deviance = at_modes(self, solution, fit_variances=fit_noise, tolerance=tolerance)
             names = self.compared(solution, self.derivatives(solution).expected)
         else:
             names = self.most_likely(self.compared(solution)) if fit_noise else self.compared(solution)
@@ -382,10 +384,13 @@ class Objective:
         noise, shapes = np.array([[own.level, own.shape] for own in names]).T
         return replace(solution, noise=noise, shapes=shapes), deviance
 
-    def scored(self, solution: Solution, *, fit_noise: bool = False) -> Solution:
-        """The solution with its loss; and, if asked, with the most likely noise and population."""
+    def scored(self, solution: Solution, *, fit_noise: bool = False, tolerance: float = 0.0) -> Solution:
+        """The solution with its loss; and, if asked, with the most likely noise and population.
+
+        Random effects are found well enough for a loss that is right to the `tolerance`.
+        """
         (likeliest, loss), prior = (
-            self._likeliest(solution, fit_noise=fit_noise),
+            self._likeliest(solution, fit_noise=fit_noise, tolerance=tolerance),
             self.context.space.prior(solution.scaled),
         )
         weights = solution.correction.weights if solution.correction else np.zeros(0)

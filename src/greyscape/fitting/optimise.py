@@ -1,5 +1,6 @@
 """Levenberg–Marquardt with bounds and linear constraints: the one second-order optimiser."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -48,7 +49,8 @@ class Marquardt:
         free, vector = unknowns.free(self.fixed), unknowns.vector
         low, high = np.where(free, unknowns.bounds, [[-np.inf], [np.inf]])
         constraint = None if self.constraint is None else unknowns.whole({PARAMETERS: self.constraint.T}).T
-        best = objective.scored(objective.solution(start, unknowns, vector), fit_noise=self.fit_noise)
+        scored = functools.partial(objective.scored, fit_noise=self.fit_noise, tolerance=self.tolerance)
+        best = scored(objective.solution(start, unknowns, vector))
         if not math.isfinite(best.loss):
             return replace(best, status=Status.NOT_FINITE)
         negligible = max(thresholds.SETTLED, thresholds.SETTLED_SHARE * len(objective.observations.place))
@@ -71,7 +73,7 @@ class Marquardt:
                     damping = UNDAMPED  # The step may be small only because it is damped.
                     continue
                 moved = np.clip(vector + step, low, high)
-                trial = objective.scored(objective.moved(best, moved), fit_noise=self.fit_noise)
+                trial = scored(objective.moved(best, moved))
                 if accepted := trial.loss < best.loss + ROUNDING * (expected < ROUNDING and not rejected):
                     gains.append(best.loss - trial.loss)
                     damping = _next_damping(damping, gains[-1] / expected)

@@ -16,6 +16,8 @@ from greyscape.study.system import Parameter
 
 FIRST_SPREAD = 0.1
 """Of each range: wide enough that a first fit lets the groups differ."""
+INNER_JACOBIANS = 4
+"""That it takes, as a rule, to find the most likely effects."""
 
 
 class Effects(NamedTuple):
@@ -82,6 +84,11 @@ class Population:
     @property
     def unknowns(self) -> int:
         return int(np.triu(self.free).sum()) if self else 0
+
+    @property
+    def effort(self) -> int:
+        """How many times longer an optimiser's step takes than with no population."""
+        return INNER_JACOBIANS + len(self.varying) if self else 1
 
     @once
     def first_effects(self) -> Effects:

@@ -36,7 +36,7 @@ class Profile:
         curvature, objective = self.curvature, self.curvature.fitted.objective
         whole = self.response @ change
         if not steps:
-            return objective.scored(curvature.moved(whole))
+            return curvature.moved(whole)
         # Far away, it can be better to leave the starts and the nets as they are.
         bare = curvature.by_entries(curvature.of_entries(whole))
         start = min((objective.scored(curvature.moved(each)) for each in (whole, bare)), key=lambda s: s.loss)

@@ -15,6 +15,7 @@ import numpy as np
 from greyscape.data.segments import Segments
 from greyscape.fitting import accuracy, chaos, shooting, thresholds
 from greyscape.fitting.context import Context
+from greyscape.fitting.effects import from_best_starts
 from greyscape.fitting.kinds import LEAST_SAMPLED
 from greyscape.fitting.locators import locators
 from greyscape.fitting.objective import Fitted, Objective, Solution
@@ -164,6 +165,15 @@ def _with_best_starts(objective: Objective, best: Solution, rng: np.random.Gener
     return best
 
 
+def _with_best_effects(objective: Objective, best: Solution) -> Solution:
+    for _ in range(QUIET_REDRAWS):
+        other = from_best_starts(objective, best)
+        if not other.loss < best.loss - SAME_LOSS:
+            break
+        best = objective.solve(other, POLISH)
+    return best
+
+
 def _finished(objective: Objective, solution: Solution, tolerance: float) -> Solution:
     """Where residuals are large, Gauss–Newton crawls along a valley. So each round is extrapolated."""
     optimiser = replace(FINISH, tolerance=tolerance)
@@ -222,8 +232,9 @@ def _multistart(
     probed = shooting.stages(sample)[0] if context.all_fixed else sample
     stages = shooting.stages(replace(sample, predictor=accuracy.for_search(probed, candidates[:PROBES])))
     sample, share = stages[-1], round(effort * context.plan.polished(size))
+    share = max(share // context.population.effort, min(share, AGREEING))
     direct, by_shooting = _ranked(sample, candidates), _ranked(stages[0], candidates) if stages[1:] else []
-    share //= 2 if by_shooting else 1
+    share = max(share // 2, 1) if by_shooting else share
     found, watched = _round(stages, known, []), replace(whole, predictor=sample.predictor)
     for begin in range(0, share * (1 if scans else ROUNDS), share):
         batch = slice(begin, begin + share)
@@ -287,6 +298,8 @@ def _fit(
             "equations: the model blows up, or is undefined, at every value tried within the ranges.\n"
             "Check the signs, the arguments of log, sqrt and powers, the ranges, and [initial]."
         )
+    if context.population:
+        optima[0] = _with_best_effects(objective, optima[0])
     if plan.chaotic_window and objective.layout.estimated.any():
         optima[0] = _with_best_starts(objective, optima[0], rng)
     if scanned:

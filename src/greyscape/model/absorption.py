@@ -130,7 +130,13 @@ def unconstrained(model: Model) -> bool:
 
 def as_by_default(model: Model) -> bool:
     """Whether the nets rule out no more than those that a study gets if it writes none."""
-    return unconstrained(model) and all(additive_nets(model, key) for key in model.equations.carriers)
+
+    def has_a_net(key: str) -> bool:
+        """A rate may use a measured formula, whose net then acts on that too."""
+        formula = model.formulas[key]
+        return bool(additive_nets(model, key)) or (formula.op == "+" and formula.args[1].op == "net")
+
+    return unconstrained(model) and all(map(has_a_net, model.equations.carriers))
 
 
 def exposed(model: Model) -> tuple[bool, ...]:

@@ -13,14 +13,23 @@ _SECOND = {2: (1.0,), 4: (4 / 3, -1 / 12)}
 Field = Float[Array, "*grid"]
 
 
-def neighbours(grid: Grid, field: Field, axis: int, reach: int) -> list[tuple[Field, Field]]:
-    """The values before and after each point, less its own, at each distance up to `reach`.
+def _padded(grid: Grid, field: Field, axis: int, reach: int) -> Field:
+    """A Neumann boundary is a mirror half a cell beyond the edge, so the edge's value repeats.
 
-    A Neumann boundary is a mirror half a cell beyond the edge, so the edge's value repeats.
+    At a Dirichlet one the field is 0 a whole cell beyond the edge, and goes on with the other sign.
     """
-    size = field.shape[axis]
-    widths = [(reach, reach) if a == axis else (0, 0) for a in range(field.ndim)]
-    padded = jnp.pad(field, widths, mode="wrap" if grid.periodic else "symmetric")
+
+    def widths(count: int) -> list[tuple[int, int]]:
+        return [(count, count) if a == axis else (0, 0) for a in range(field.ndim)]
+
+    if grid.boundary == "dirichlet":
+        return jnp.pad(jnp.pad(field, widths(1)), widths(reach - 1), mode="reflect", reflect_type="odd")
+    return jnp.pad(field, widths(reach), mode="wrap" if grid.boundary == "periodic" else "symmetric")
+
+
+def neighbours(grid: Grid, field: Field, axis: int, reach: int) -> list[tuple[Field, Field]]:
+    """The values before and after each point, less its own, at each distance up to `reach`."""
+    size, padded = field.shape[axis], _padded(grid, field, axis, reach)
 
     def at(offset: int) -> Field:
         return lax.slice_in_dim(padded, reach + offset, reach + offset + size, axis=axis) - field

@@ -36,7 +36,7 @@ def link(study: Study, columns: Mapping[str, str], headers: Sequence[str] = ()) 
     fitted = tuple(parameter.name for parameter in parameters)
     measured = tuple(key for key in written.formulas if key in columns)
     inputs = tuple(written.free(spec.parameters))
-    grid = Grid(spec.grid.spacing, spec.grid.order, spec.grid.boundary == "periodic") if spec.grid else None
+    grid = Grid(spec.grid.spacing, spec.grid.order, spec.grid.boundary) if spec.grid else None
 
     fixed = nets.fixed_states(written, measured, fitted)
     carriers = nets.carriers(written, measured, fixed, fitted)

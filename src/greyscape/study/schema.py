@@ -329,7 +329,7 @@ class WindowsSpec(Keys):
 class GridSpec(Keys):
     spacing: Annotated[tuple[Positive, ...], BeforeValidator(_several), Field(min_length=1, max_length=3)]
     order: Literal[2, 4] = 2
-    boundary: Literal["neumann", "periodic"] = "neumann"
+    boundary: Literal["neumann", "periodic", "dirichlet"] = "neumann"
 
 
 class PenaltySpec(Keys):

@@ -100,7 +100,7 @@ class Initial:
 class Grid:
     spacing: tuple[float, ...]
     order: int = 2
-    periodic: bool = False
+    boundary: str = "neumann"
 
 
 @dataclass(frozen=True)
