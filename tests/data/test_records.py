@@ -95,7 +95,8 @@ SIMPLE = "ID,TIME,AMT,DV\n1,0,100,0\n1,1,0,20\n1,2,0,25\n1,6,0,12\n"
         SIMPLE.lower(),
         SIMPLE.replace(",", "   "),
         "#" + SIMPLE.replace(",0,2", ",.,2").replace("100,0", "100,."),
-        "ID,TIME,AMT,DV,MDV,CMT\n1,0,100,0,1,gut\n1,1,0,20,0,central\n1,2,0,25,0,central\n1,6,0,12,0,central\n1,7,0,9,1,.\n",
+        "ID,TIME,AMT,DV,MDV,CMT\n1,0,100,0,1,gut\n1,1,0,20,0,central\n1,2,0,25,0,central\n1,6,0,12,0,central\n"
+        "1,7,0,9,1,.\n",
         "C,ID,TIME,AMT,DV\n.,1,0,100,0\nC,1,0.5,50,0\n.,1,1,0,20\n.,1,2,0,25\n.,1,6,0,12\n",
     ],
 )
@@ -107,7 +108,8 @@ def test_each_way_to_write_the_records_gives_the_same_data(text, tmp_path):
 
 @pytest.mark.quick
 def test_censored_values_and_several_outputs(tmp_path):
-    text = "ID,TIME,AMT,DV,DVID,CENS\n1,0,100,0,0,0\n1,1,0,20,1,0\n1,1,0,30,2,0\n1,2,0,25,1,-1\n1,6,0,1,2,1\n1,7,0,5,1,0\n"
+    text = "ID,TIME,AMT,DV,DVID,CENS\n1,0,100,0,0,0\n1,1,0,20,1,0\n1,1,0,30,2,0\n"
+    text += "1,2,0,25,1,-1\n1,6,0,1,2,1\n1,7,0,5,1,0\n"
     system, data = load(study(text, tmp_path, observed={"conc": 1, "gut": 2}))
     found = {
         name: [(value, side) for value, side in zip(values, sides, strict=True) if value > 0]

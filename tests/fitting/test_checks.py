@@ -10,8 +10,8 @@ import pytest
 import greyscape as gs
 from greyscape.analysis import findings, minima
 from greyscape.fitting import hybrid, learned
-from greyscape.fitting.objective import Status
 from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.solution import Status
 from greyscape.model import runtime
 from tests.store import kinds
 

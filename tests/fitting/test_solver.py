@@ -13,8 +13,9 @@ from greyscape.analysis.refinement import refined
 from greyscape.api.admission import admit
 from greyscape.fitting import accuracy
 from greyscape.fitting.context import Context
-from greyscape.fitting.objective import Fitted, Objective, Solution
+from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.search import POLISH
+from greyscape.fitting.solution import Solution
 from greyscape.model.predictors import Simulation
 from greyscape.model.structure import theory_alone
 

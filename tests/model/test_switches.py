@@ -9,7 +9,8 @@ from scipy.integrate import quad, solve_ivp
 import greyscape as gs
 from greyscape.api.admission import admit
 from greyscape.fitting.context import Context
-from greyscape.fitting.objective import Objective, Solution
+from greyscape.fitting.objective import Objective
+from greyscape.fitting.solution import Solution
 from greyscape.model.predictors import Guess, Simulation
 from greyscape.model.simulation import simulate_lane
 from greyscape.model.structure import theory_alone

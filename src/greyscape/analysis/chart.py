@@ -9,9 +9,10 @@ from jaxtyping import Bool, Float
 from greyscape.analysis.approximations import Quadratic
 from greyscape.analysis.surface import Surface
 from greyscape.fitting.adaptation import Adaptation
-from greyscape.fitting.objective import Fitted, Solution
+from greyscape.fitting.objective import Fitted
 from greyscape.fitting.posterior import Curvature
 from greyscape.fitting.profile import Profile
+from greyscape.fitting.solution import Solution
 from greyscape.model.caching import once
 
 STEP = 1e-3

@@ -17,8 +17,9 @@ from greyscape.analysis.theory_only import FLAT, TheoryOnly, open_sides
 from greyscape.fitting import thresholds
 from greyscape.fitting.explanations import Explanation, Explanations
 from greyscape.fitting.fit import Fit
-from greyscape.fitting.objective import Fitted, Status
+from greyscape.fitting.objective import Fitted
 from greyscape.fitting.posterior import Posterior
+from greyscape.fitting.solution import Status
 from greyscape.fitting.stages import unrestricted
 from greyscape.model.absorption import additive_nets, as_by_default, exposed, restricted, suspects, visible
 from greyscape.model.caching import once

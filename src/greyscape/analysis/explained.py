@@ -12,8 +12,9 @@ from greyscape.fitting.context import Context
 from greyscape.fitting.explanations import Explanation, Explanations
 from greyscape.fitting.fit import FAILURES, Fit
 from greyscape.fitting.monitor import Monitor
-from greyscape.fitting.objective import Fitted, Objective, Solution, Status
+from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.solution import Solution, Status
 from greyscape.fitting.stages import Job, fit_study
 from greyscape.fitting.unknowns import PARAMETERS
 from greyscape.model.structure import theory_alone

@@ -20,7 +20,7 @@ from greyscape.fitting.explanations import Explanation
 from greyscape.fitting.fit import FAILURES, Fit
 from greyscape.fitting.forecast import HeldOut
 from greyscape.fitting.monitor import Monitor
-from greyscape.fitting.objective import Status
+from greyscape.fitting.solution import Status
 from greyscape.fitting.stages import network_alone
 from greyscape.model.runtime import together
 from greyscape.study.errors import StudyError

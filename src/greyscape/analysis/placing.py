@@ -11,7 +11,8 @@ from greyscape.fitting import shooting
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.forecast import forecast
-from greyscape.fitting.objective import Fitted, Solution
+from greyscape.fitting.objective import Fitted
+from greyscape.fitting.solution import Solution
 from greyscape.study.errors import StudyError, guess, listed, quoted
 
 

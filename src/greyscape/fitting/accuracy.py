@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from greyscape.fitting.context import Context
-from greyscape.fitting.objective import Fitted, Objective, Solution
+from greyscape.fitting.objective import Fitted, Objective
+from greyscape.fitting.solution import Solution
 from greyscape.model.integration import Method
 from greyscape.model.predictors import Simulation
 from greyscape.model.switches import switches_in

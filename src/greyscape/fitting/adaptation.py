@@ -14,9 +14,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from greyscape.fitting.context import Context
-from greyscape.fitting.objective import Fitted, Solution
+from greyscape.fitting.objective import Fitted
 from greyscape.fitting.posterior import Curvature, Posterior
 from greyscape.fitting.profile import Profile
+from greyscape.fitting.solution import Solution
 from greyscape.model.caching import Cache, once
 from greyscape.model.runtime import in_parallel, on_device
 from greyscape.model.structure import Model

@@ -12,7 +12,8 @@ from jaxtyping import Float
 from greyscape.data.segments import Segments, evenly
 from greyscape.fitting import accuracy, shooting
 from greyscape.fitting.context import Context
-from greyscape.fitting.objective import Fitted, Objective, Solution
+from greyscape.fitting.objective import Fitted, Objective
+from greyscape.fitting.solution import Solution
 from greyscape.model import structure
 from greyscape.model.caching import once
 from greyscape.model.corrections import Body, Correction, Features

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from greyscape.fitting import shooting
-from greyscape.fitting.objective import Objective, Solution
+from greyscape.fitting.objective import Objective
+from greyscape.fitting.solution import Solution
 from greyscape.fitting.unknowns import STARTS
 
 BEYOND_USE = 100.0

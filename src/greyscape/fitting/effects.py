@@ -16,12 +16,13 @@ from greyscape.fitting import thresholds
 from greyscape.fitting.linear import Columns, Linear, Weighted
 from greyscape.fitting.marginal import Marginal, Vectors, times
 from greyscape.fitting.population import Effects
+from greyscape.fitting.solution import Compared, Solution
 from greyscape.fitting.unknowns import STARTS
 from greyscape.model.caching import once
 from greyscape.model.runtime import spread_points
 
 if TYPE_CHECKING:
-    from greyscape.fitting.objective import Compared, Objective, Solution
+    from greyscape.fitting.objective import Objective
 
 STEPS, ROUGH_STEPS, HALVINGS = 12, 4, 5
 """Towards the most likely effects; the same where the optimiser's next step goes on from there; and of one

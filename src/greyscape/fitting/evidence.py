@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Float
 
 from greyscape.fitting.linear import Linear
-from greyscape.fitting.objective import Objective, Solution
+from greyscape.fitting.objective import Objective
+from greyscape.fitting.solution import Solution
 from greyscape.fitting.unknowns import HEADS
 
 LOOSEST, TIGHTEST = 1e-2, 1e12

@@ -12,8 +12,9 @@ from greyscape.fitting import thresholds
 from greyscape.fitting.context import SPREAD_SAMPLE, Context
 from greyscape.fitting.kinds import Ode
 from greyscape.fitting.newcomers import carried_effects, inferred, with_newcomers
-from greyscape.fitting.objective import Fitted, Objective, Solution
+from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.solution import Solution
 from greyscape.fitting.unknowns import HEADS, PARAMETERS, SHAKES
 from greyscape.model.caching import once
 from greyscape.study.errors import StudyError

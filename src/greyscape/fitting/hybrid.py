@@ -8,8 +8,9 @@ import numpy as np
 from greyscape.fitting import accuracy, shooting, thresholds
 from greyscape.fitting.directions import absorbed_directions
 from greyscape.fitting.evidence import best_ridge
-from greyscape.fitting.objective import Fitted, Objective, Solution, Status
+from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.solution import Solution, Status
 from greyscape.fitting.unknowns import PARAMETERS
 
 TOLERANCE, TOLERANCE_SHARE = 0.02, 2e-5

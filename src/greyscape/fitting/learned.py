@@ -13,7 +13,8 @@ from greyscape.fitting.fit import equation_weights
 from greyscape.fitting.forecast import HeldOut
 from greyscape.fitting.kinds import HORIZON
 from greyscape.fitting.minibatch import Penalty
-from greyscape.fitting.objective import Fitted, Solution
+from greyscape.fitting.objective import Fitted
+from greyscape.fitting.solution import Solution
 from greyscape.fitting.training import Trainer
 from greyscape.model import structure
 from greyscape.model.absorption import absorbed

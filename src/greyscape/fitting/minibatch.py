@@ -14,7 +14,8 @@ from jax import lax
 from jaxtyping import Array
 
 from greyscape.fitting.monitor import Monitor
-from greyscape.fitting.objective import Objective, Solution
+from greyscape.fitting.objective import Objective
+from greyscape.fitting.solution import Solution
 from greyscape.model.equations import known_values
 from greyscape.model.functions import FUNCTIONS
 from greyscape.model.integration import Method

@@ -12,9 +12,10 @@ from scipy import special
 from greyscape.fitting import thresholds
 from greyscape.fitting.context import Context
 from greyscape.fitting.effects import Conditional, from_best_starts
-from greyscape.fitting.objective import Fitted, Objective, Solution
+from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.population import Effects
+from greyscape.fitting.solution import Solution
 
 ANYWHERE = 12**-0.5
 """The sd of a value that may lie anywhere in its range."""

@@ -3,7 +3,6 @@
 The theory alone, the hybrid, the network alone and a candidate formula differ only in their `Model`.
 """
 
-import enum
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -21,12 +20,12 @@ from greyscape.fitting.layout import Layout
 from greyscape.fitting.linear import Columns, Linear, Weighted
 from greyscape.fitting.marginal import Clusters
 from greyscape.fitting.observations import Expected, Observations, most_likely
-from greyscape.fitting.population import Effects
+from greyscape.fitting.solution import Compared, Derivatives, Solution, Status
 from greyscape.fitting.unknowns import HEADS, PARAMETERS, SHAKES, STARTS, Block, Prior, Unknowns
 from greyscape.model.caching import Cache, once
 from greyscape.model.corrections import Correction
 from greyscape.model.edits import Edits
-from greyscape.model.likelihoods import Likelihood, Sample, Working
+from greyscape.model.likelihoods import Working
 from greyscape.model.predictors import Guess, Lanes, Simulation
 from greyscape.model.riders import Seen
 from greyscape.model.runtime import in_parallel, on_device, together
@@ -43,67 +42,6 @@ MOST_PADDING = 20_000
 KEPT_PER_EFFECT = 4
 OVERFLOW = 1e100
 """A derivative beyond this has a square that would overflow in a sum."""
-
-
-class Status(enum.Enum):
-    """How an optimiser ended."""
-
-    CONVERGED = "converged"
-    NOT_RUN = "it took no step"
-    MAX_STEPS = "it was still improving when its steps ran out"
-    STALLED = "no step lowered the loss, though the derivatives said that one should"
-    NOT_FINITE = "the model or its derivatives are not finite at the best values found"
-
-
-@dataclass(frozen=True, eq=False)
-class Solution:
-    """Values of the unknowns. It does not depend on how rows are cut, so it can start another objective."""
-
-    scaled: Float[np.ndarray, " entries"]
-    noise: Float[np.ndarray, " measured"]
-    states: Float[np.ndarray, "rows states"] | None = None
-    """NaN in the rows that were not simulated."""
-    correction: Any = None
-    """The nets' `Correction`, or an explanation's `Edits`."""
-    ridge: float = 0.0
-    """The precision of the heads' prior."""
-    loss: float = math.inf
-    status: Status = Status.NOT_RUN
-    shapes: Float[np.ndarray, " measured"] | None = None
-    """Of each family that has one beside its level, once they are fitted."""
-    shakes: Float[np.ndarray, " shakes"] | None = None
-    """The same for `Context.shakes`."""
-    effects: Effects | None = None
-    """The same for a population."""
-
-    def scaled_in(self, context: Context, rows: np.ndarray) -> Float[np.ndarray, "*rows parameters"]:
-        """The parameters that act in these rows."""
-        return context.population.shifted(self.scaled[context.space.entries(rows)], self.effects, rows)
-
-
-class Derivatives(NamedTuple):
-    """Each Jacobian comes with a mask of its columns that are not finite."""
-
-    expected: Expected
-    of_means: tuple[np.ndarray, np.ndarray]
-    of_spreads: tuple[np.ndarray, np.ndarray] | None
-    bodies: Any
-    """They are kept, so that their `id` stays theirs."""
-
-    @property
-    def by_log_spread(self) -> Float[np.ndarray, "residuals k"] | None:
-        if self.of_spreads is None or self.expected.spread is None:
-            return None
-        return self.of_spreads[0] / self.expected.spread[:, None]
-
-
-class Compared(NamedTuple):
-    """One measured name under a solution."""
-
-    likelihood: Likelihood
-    sample: Sample
-    level: float
-    shape: float
 
 
 class Fitted(NamedTuple):

@@ -11,7 +11,8 @@ from jaxtyping import Float
 
 from greyscape.fitting import thresholds
 from greyscape.fitting.linear import Linear
-from greyscape.fitting.objective import Objective, Solution, Status
+from greyscape.fitting.objective import Objective
+from greyscape.fitting.solution import Solution, Status
 from greyscape.fitting.unknowns import PARAMETERS
 
 FIRST_DAMPING, FIRST_DAMPING_WITH_NETS = 1e-3, 1e-7

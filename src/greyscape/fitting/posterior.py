@@ -10,7 +10,8 @@ from scipy import special
 from greyscape.fitting import thresholds
 from greyscape.fitting.linear import Linear, Solve, responses
 from greyscape.fitting.noise import Noise, estimate_noise
-from greyscape.fitting.objective import Fitted, Solution
+from greyscape.fitting.objective import Fitted
+from greyscape.fitting.solution import Solution
 from greyscape.fitting.unknowns import PARAMETERS, Unknowns
 from greyscape.model.caching import once
 

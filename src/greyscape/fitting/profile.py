@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Float
 
 from greyscape.fitting import thresholds
-from greyscape.fitting.objective import Solution
 from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.posterior import Constraint, Curvature
+from greyscape.fitting.solution import Solution
 from greyscape.fitting.unknowns import PARAMETERS
 from greyscape.model.caching import once
 

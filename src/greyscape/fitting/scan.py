@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from greyscape.fitting.locators import Argument, Locator, Signals
-from greyscape.fitting.objective import Objective, Solution
+from greyscape.fitting.objective import Objective
 from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.solution import Solution
 from greyscape.fitting.unknowns import PARAMETERS
 from greyscape.model.runtime import in_parallel, spread_points
 

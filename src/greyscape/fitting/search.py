@@ -18,9 +18,10 @@ from greyscape.fitting.context import Context
 from greyscape.fitting.effects import from_best_starts
 from greyscape.fitting.kinds import LEAST_SAMPLED
 from greyscape.fitting.locators import locators
-from greyscape.fitting.objective import Fitted, Objective, Solution
+from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.scan import scan
+from greyscape.fitting.solution import Solution
 from greyscape.fitting.starts import best_of_each, fill_groups, hop, redrawn, scattered
 from greyscape.fitting.unknowns import PARAMETERS
 from greyscape.model.predictors import Simulation

@@ -17,8 +17,9 @@ from greyscape.fitting.context import Context
 from greyscape.fitting.fit import FAILURES, Fit, Unfinished, equation_weights
 from greyscape.fitting.forecast import HeldOut, clearly_better
 from greyscape.fitting.monitor import Monitor
-from greyscape.fitting.objective import Fitted, Objective, Status
+from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.search import Theory, fit_theory, polish_theory
+from greyscape.fitting.solution import Status
 from greyscape.fitting.training import Trainer
 from greyscape.model import structure
 from greyscape.model.absorption import absorbed, suspects

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from greyscape.fitting.context import Context
-from greyscape.fitting.objective import Objective, Solution
+from greyscape.fitting.objective import Objective
+from greyscape.fitting.solution import Solution
 from greyscape.model.runtime import spread_points
 
 START_FACTOR, TYPICAL_ROWS = 100.0, 100_000

@@ -16,7 +16,8 @@ from greyscape.fitting.context import Context
 from greyscape.fitting.kinds import HORIZON, Ode
 from greyscape.fitting.minibatch import ROUND, Minibatch, Penalty, Schedule, needs_float64, regularize
 from greyscape.fitting.monitor import Monitor
-from greyscape.fitting.objective import Fitted, Objective, Solution
+from greyscape.fitting.objective import Fitted, Objective
+from greyscape.fitting.solution import Solution
 from greyscape.fitting.unknowns import PARAMETERS
 from greyscape.model import structure
 from greyscape.model.caching import once

@@ -8,8 +8,9 @@ from typing import Any
 from greyscape.data.segments import Segments
 from greyscape.fitting.context import Context
 from greyscape.fitting.layout import Layout
-from greyscape.fitting.objective import Fitted, Objective, Solution, Status
+from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.population import Effects
+from greyscape.fitting.solution import Solution, Status
 from greyscape.model import structure
 from greyscape.model.corrections import (
     Body,

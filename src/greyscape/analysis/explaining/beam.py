@@ -8,7 +8,7 @@ import numpy as np
 
 from greyscape.analysis.explaining.catalogue import MOST_EDITS, Edit, key_of
 from greyscape.analysis.explaining.screen import Screen
-from greyscape.fitting.objective import Solution
+from greyscape.fitting.solution import Solution
 from greyscape.model.edits import NUMBERS
 
 WIDTH, BRANCHES = 3, 16

@@ -23,7 +23,8 @@ from greyscape.analysis.missing import smaller
 from greyscape.data.segments import cut
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit
-from greyscape.fitting.objective import Fitted, Objective, Solution
+from greyscape.fitting.objective import Fitted, Objective
+from greyscape.fitting.solution import Solution
 from greyscape.model import structure
 from greyscape.model.absorption import additive_nets
 from greyscape.model.caching import Cache, once

@@ -15,7 +15,8 @@ from jaxtyping import Array, Float
 
 from greyscape.analysis.explaining.bench import Bench
 from greyscape.analysis.explaining.catalogue import FREE, Edit
-from greyscape.fitting.objective import Fitted, Solution
+from greyscape.fitting.objective import Fitted
+from greyscape.fitting.solution import Solution
 from greyscape.fitting.unknowns import HEADS, PARAMETERS
 from greyscape.model import simulation
 from greyscape.model.caching import Cache, once

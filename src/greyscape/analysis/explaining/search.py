@@ -13,9 +13,10 @@ from greyscape.analysis.explaining.catalogue import MOST_EDITS, Edit, key_of
 from greyscape.analysis.explaining.screen import Screen, basis_of, screen_of
 from greyscape.analysis.explaining.sites import Place
 from greyscape.fitting import shooting, thresholds
-from greyscape.fitting.objective import Fitted, Solution, Status
+from greyscape.fitting.objective import Fitted
 from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.posterior import Curvature, Posterior
+from greyscape.fitting.solution import Solution, Status
 from greyscape.model.edits import Edits
 from greyscape.model.runtime import in_parallel
 
