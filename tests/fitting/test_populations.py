@@ -117,7 +117,7 @@ def test_a_new_series_is_inferred_from_its_first_rows_and_its_band_holds(key, tm
 
 
 def test_draws_of_a_new_series_scatter_as_the_population_does():
-    fit = gs.fit(line_study(lines(5, 300), population={"correlated": ["a", "b"]}))
+    fit = gs.fit(line_study(lines(5, 1500), population={"correlated": ["a", "b"]}))
     draws = fit.predict(pd.DataFrame({"x": [0.0, 1.0]}), draws=500).table.filter(like="y_draw").to_numpy()
     assert np.cov(draws[0], draws[1] - draws[0]) == pytest.approx(
         np.array([[0.5, 0.2], [0.2, 0.3]]), abs=0.12

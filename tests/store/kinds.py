@@ -96,6 +96,8 @@ def study(kind, **changes):
             "series": "run",
         },
         "shaken": decay | {"equations": "dx/dt = -k*x", "process": {"x": "estimate"}},
+        "population": decay
+        | {"equations": "dx/dt = -k*x", "parameters": {"k": {"range": (0.5, 2), "varies": "series"}}},
         "censored": regression | {"noise": {"y": {"family": "student", "below": -1}}},
         "field": {
             "equations": "du/dt = D*laplacian(u) + net(u)",
@@ -123,10 +125,26 @@ def study(kind, **changes):
 
 
 def new_data(kind):
-    simulate = {"ode": springs, "field": rings, "encoder": cooling, "python": cooling, "shaken": cooling}.get(
-        kind, line
-    )
+    simulate = {
+        "ode": springs,
+        "field": rings,
+        "encoder": cooling,
+        "python": cooling,
+        "shaken": cooling,
+        "population": cooling,
+    }.get(kind, line)
     return simulate(seed=1)
 
 
-KINDS = ("regression", "ode", "field", "learned", "none", "encoder", "python", "shaken", "censored")
+KINDS = (
+    "regression",
+    "ode",
+    "field",
+    "learned",
+    "none",
+    "encoder",
+    "python",
+    "shaken",
+    "censored",
+    "population",
+)

@@ -43,7 +43,7 @@ def _refined(surface: Surface, origin: Chart, x: np.ndarray) -> Minimum | None:
 
     def loss(chart: Chart) -> float:
         solution = chart.solution
-        return objective.scored(solution).loss if chart.refits.any() else 0.0
+        return objective.scored(solution, tolerance=1.0).loss if chart.refits.any() else 0.0
 
     def height(chart: Chart) -> float:
         return float(surface.value(chart.means(surface.function, here), chart.scaled[None])[0])

@@ -73,7 +73,8 @@ class Adaptation:
 
     @property
     def steps(self) -> int:
-        return self.context.plan.refit_steps(self.work * self.context.population.effort)
+        """None for a population: far from the fit, its effects take dozens of steps of their own."""
+        return 0 if self.context.population else self.context.plan.refit_steps(self.work)
 
     @property
     def refit_work(self) -> float:

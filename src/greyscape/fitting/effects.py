@@ -48,12 +48,14 @@ class Conditional:
 
     @once
     def names(self) -> list[Compared]:
-        return self.objective.compared(self.solution, self.objective.derivatives(self.solution).expected)
+        return self.objective.compared(
+            self.solution, self.objective.derivatives(self.solution, heads=False).expected
+        )
 
     @once
     def rows(self) -> Weighted:
-        """Those of the means, and then any of the spreads."""
-        return Weighted.stacked(self.objective.weighted(self.solution))
+        """Those of the means, and then any of the spreads. They lack the columns of the heads."""
+        return Weighted.stacked(self.objective.weighted(self.solution, heads=False))
 
     def _tiled(self, by_residual: np.ndarray) -> np.ndarray:
         return np.tile(by_residual, len(self.rows.residual) // len(by_residual))
@@ -173,7 +175,8 @@ class Conditional:
         It needs the derivatives of Z by every unknown. Those are the derivatives of the whole Jacobian by
         each effect, so one more Jacobian for each varying parameter gives them all.
         """
-        objective, marginal, rows = self.objective, self.marginal, self.rows
+        objective, marginal = self.objective, self.marginal
+        rows = Weighted.stacked(objective.weighted(self.solution))
         population, clusters, unknowns = (
             objective.context.population,
             objective.clusters,
@@ -223,7 +226,7 @@ def at_modes(
                 break
             here = Conditional(objective, moved)
         rest = np.minimum(here.marginal.gains, max(SETTLED, tolerance)).sum()
-        return here.solution, objective.deviance(here.names) + here.marginal.cost - float(rest)
+        return here.solution, objective.deviance(here.names) + float(here.marginal.costs.sum() - rest)
     except np.linalg.LinAlgError:  # Of a trial that all but blows up.
         return solution, math.inf
 

@@ -36,6 +36,8 @@ rows. "brief" takes the first alone if it shows every state, for where the next 
 """
 ROWS_PER_WARM_ROW = 10
 """A tenth of a series goes to its start, which leaves most of it to forecast."""
+LEAST_FREEDOM = 0.1
+"""The share of the measurements that is left to the noise, however many unknowns there are."""
 LEAST_AVERAGED, MOST_WARM = 4, 50
 """Four rows halve the noise in a start. At fifty it is a seventh, and the model's error matters more."""
 
@@ -186,7 +188,17 @@ def forecast(fitted: Fitted, context: Context, segments: Segments, warmup: Warmu
         states = context.without(later).kind.shown_states(np.median(typical, axis=0))
         warming = objective.on(warm.select(warm.lengths > 0))
         solution = replace(solution, states=states)
-        solution = inferred(warming, solution, STARTS_ALONE) if infers else _starts_alone(warming, solution)
+        if infers:  # Values that were fitted for each group have made the noise seem smaller.
+            noise = (
+                solution.noise
+                / np.sqrt(max(1 - fitted.objective.fitted_share, LEAST_FREEDOM))
+                ** fitted.objective.context.free_level
+            )
+            solution = replace(
+                inferred(warming, replace(solution, noise=noise), STARTS_ALONE), noise=solution.noise
+            )
+        else:
+            solution = _starts_alone(warming, solution)
     return Forecast(Fitted(objective, solution), warm)
 
 

@@ -16,8 +16,8 @@ from greyscape.study.errors import StudyError
 
 MOST_LINKED = 600
 """Effects in one cluster. Its matrix is inverted thousands of times in a fit."""
-ROUNDS, SETTLED = 30, 1e-3
-"""Of the fit of the variances; and a change in their logarithms that ends it."""
+ROUNDS, SETTLED = 15, 5e-3
+"""Of the fit of the variances; and a change that ends it, in about their standard errors."""
 FLOOR = 0.02
 """What a variance costs in −2 log likelihood, at least. From exactly 0 it could never grow again."""
 WIDEST = 1.0
@@ -119,19 +119,25 @@ def _posterior(root: Matrices, gram: Matrices) -> Matrices:
 
 
 def _next_covariance(covariance: np.ndarray, squares: np.ndarray, information: np.ndarray) -> np.ndarray:
-    """At the optimum Ω·information·Ω = squares. This is MacKay's step towards that, for matrices."""
-    size = np.sqrt(np.maximum(np.diag(information), FLOOR / WIDEST**2))
+    """At the optimum Ω·information·Ω = squares. This is MacKay's step towards that, for matrices.
+
+    All three are 0 where Ω is not fitted.
+    """
+    size, one = np.sqrt(np.maximum(np.diag(information), FLOOR / WIDEST**2)), np.eye(len(covariance))
     units = np.outer(size, size)  # In which every matrix is well scaled, whatever the ranges.
-    weight = np.where(np.eye(len(size)), 1.0, information / units)
-    root, inverse_root = _power(weight, 0.5), _power(weight, -0.5)
-    solved = inverse_root @ _power(root @ (squares * units + FLOOR**2 * np.eye(len(size))) @ root, 0.5)
-    solved = solved @ inverse_root
-    found = solved @ np.linalg.solve(covariance * units, solved)
-    if np.linalg.eigvalsh(found := (found + found.T) / 2)[0] < FLOOR:
-        found = solved + FLOOR**2 * np.eye(len(size))  # The plain step, which cannot overshoot.
-    found = found / units
-    cut = np.minimum(WIDEST / np.sqrt(np.diag(found)), 1)
-    return found * np.outer(cut, cut)
+    weight, squares = np.where(one, 1.0, information / units), squares * units + FLOOR**2 * one
+    if (weight == one).all() and np.count_nonzero(squares) == len(one):
+        solved = np.sqrt(np.diag(squares))
+        found = solved**2 / np.diag(covariance * units)
+        found = np.diag(np.where(found < FLOOR, solved, found))
+    else:
+        root, inverse_root = _power(weight, 0.5), _power(weight, -0.5)
+        solved = inverse_root @ _power(root @ squares @ root, 0.5) @ inverse_root
+        found = solved @ np.linalg.solve(covariance * units, solved)
+        if np.linalg.eigvalsh(found := (found + found.T) / 2)[0] < FLOOR:
+            found = solved + FLOOR**2 * one  # The plain step, which cannot overshoot.
+    cut = np.minimum(WIDEST * size / np.sqrt(np.diag(found)), 1)
+    return found / units * np.outer(cut, cut)
 
 
 class Variances(NamedTuple):
@@ -205,10 +211,10 @@ class Marginal:
         return np.sum(self.step * times(self._gram, self.step), axis=1) + self.penalties(self.step)
 
     @property
-    def cost(self) -> float:
+    def costs(self) -> Float[np.ndarray, " clusters"]:
         """What the effects add to the deviance, by Laplace's approximation."""
         curvature = np.eye(self._root.shape[1]) + self._root.mT @ self._own_gram @ self._root
-        return float(self.penalties(self.effects).sum() + np.linalg.slogdet(curvature)[1].sum())
+        return self.penalties(self.effects) + np.linalg.slogdet(curvature)[1]
 
     @once
     def _sparse(self) -> tuple[Any, Any]:
@@ -266,7 +272,7 @@ class Marginal:
         grams, own_grams = np.array([p._gram for p in parts]), np.array([p._own_gram for p in parts])
         pulls = np.array([clusters.sums(p.slopes * p.residual[:, None]) for p in parts])
         squares = np.array([p.residual @ p.residual for p in parts]) + 1e-300
-        scores, blocks = pulls - times(grams, self.effects), np.unique(clusters.population.free, axis=0)
+        scores, fitted = pulls - times(grams, self.effects), clusters.population.free
         covariance, variances = self.covariance, np.ones(len(free))
         for _ in range(ROUNDS):
             root = clusters.spread(np.linalg.cholesky(covariance))
@@ -281,15 +287,20 @@ class Marginal:
             information = clusters.pooled(
                 np.linalg.solve(np.eye(root.shape[1]) + own_gram @ root @ root.mT, own_gram)
             )
-            before, covariance = np.r_[np.diag(covariance), variances], covariance.copy()
-            for own in (np.ix_(block, block) for block in blocks):
-                covariance[own] = _next_covariance(covariance[own], spread[own], information[own])
+            before, earlier = covariance, variances
+            covariance = fitted * _next_covariance(covariance, fitted * spread, fitted * information)
             step = effects - self.effects
             left = squares + np.sum(step * (2 * pulls + times(grams, step)), axis=(1, 2))
             taken = np.sum(own_posterior * own_grams, axis=(1, 2, 3)) / variances / np.maximum(counts, 1)
             found = np.maximum(left / squares, LEAST_FREEDOM**2) / np.maximum(1 - taken, LEAST_FREEDOM)
             variances = np.where(free & (counts > 0), found, 1.0)
-            if np.abs(np.log(np.r_[np.diag(covariance), variances] / before)).max() < SETTLED:
+            sizes = np.sqrt(np.diag(covariance))
+            known = np.sqrt(sizes * np.sqrt(np.abs(np.diag(information))))
+            moves = (covariance - before) * np.outer(known / sizes, known / sizes)
+            if (
+                max(np.abs(moves).max(), np.abs(np.log(variances / earlier) * np.sqrt(counts)).max())
+                < SETTLED
+            ):
                 break
         return Variances(covariance, np.sqrt(variances))
 

@@ -73,32 +73,31 @@ def carried_effects(solution: Solution, source: Context, target: Context) -> Eff
     return Effects(values, covariance, widths)
 
 
-def _strangers(fitted: Fitted) -> Bool[np.ndarray, " effects"]:
-    """The effects of the clusters that lie far outside the population, or that it holds back from their
-    data."""
-    here = Conditional(*fitted)
-    clusters, marginal = fitted.objective.clusters, here.marginal
-    counts = np.maximum(np.sum(clusters.gathered(here.widths) > 0, axis=1), 1)
-    squares = np.bincount(clusters.cluster, marginal.residual**2)
-    far = marginal.penalties(marginal.effects) > special.chdtri(counts, thresholds.STRANGER)
-    misfits = squares > special.chdtri(np.bincount(clusters.cluster), thresholds.STRANGER)
-    return clusters.scattered((far | misfits)[:, None] * np.ones_like(marginal.effects)) * here.widths > 0
+def _surprised(here: Conditional) -> Bool[np.ndarray, " clusters"]:
+    """Whether the measurements lie further from the typical ones than the population and the noise
+    explain."""
+    marginal, cluster = here.marginal, here.objective.clusters.cluster
+    squares = np.bincount(cluster, marginal.residual**2) + marginal.penalties(marginal.effects)
+    return squares > special.chdtri(np.bincount(cluster), thresholds.STRANGER)
 
 
 def inferred(objective: Objective, solution: Solution, refit: Marquardt) -> Solution:
     """With the effects that these rows show. `refit` fits the unknown starts too.
 
-    The population yields to a group that it cannot explain, whose values may then lie anywhere in the ranges.
+    The population yields to a group that is far likelier if its values may lie anywhere in the ranges.
     """
-    solution = refit(objective, from_best_starts(objective, solution))
-    if not (np.isfinite(solution.loss) and (strangers := _strangers(Fitted(objective, solution))).any()):
-        return solution
-    effects = Conditional(objective, solution).effects
-    wide = ANYWHERE / np.sqrt(np.diag(effects.covariance))[objective.context.population.owner]
-    widths = np.where(strangers, np.maximum(wide, 1), Conditional(objective, solution).widths)
-    return refit(
-        objective, from_best_starts(objective, replace(solution, effects=effects._replace(widths=widths)))
-    )
+    near = Conditional(objective, refit(objective, from_best_starts(objective, solution)))
+    if not (np.isfinite(near.solution.loss) and _surprised(near).any()):
+        return near.solution
+    effects, owner = near.effects, objective.context.population.owner
+    wide = near.widths * np.maximum(ANYWHERE / np.sqrt(np.diag(effects.covariance)), 1)[owner]
+    free = replace(near.solution, effects=effects._replace(widths=wide))
+    far = Conditional(objective, refit(objective, from_best_starts(objective, free)))
+    gains = near.deviances + near.marginal.costs - far.deviances - far.marginal.costs
+    yields = (gains > -2 * np.log(thresholds.STRANGER))[:, None] * np.ones(objective.clusters.members.shape)
+    chosen = objective.clusters.scattered(yields) > 0
+    values, widths = np.where(chosen, [far.effects.values, wide], [effects.values, near.widths])
+    return refit(objective, replace(near.solution, effects=Effects(values, effects.covariance, widths)))
 
 
 def outsiders(fitted: Fitted) -> list[str]:

@@ -3,6 +3,7 @@
 The theory alone, the hybrid, the network alone and a candidate formula differ only in their `Model`.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -315,7 +316,7 @@ class Objective:
         """With its deviance."""
         if self.context.population:
             solution, deviance = at_modes(self, solution, fit_variances=fit_noise, tolerance=tolerance)
-            names = self.compared(solution, self.derivatives(solution).expected)
+            names = self.compared(solution, self.derivatives(solution, heads=False).expected)
         else:
             names = self.most_likely(self.compared(solution)) if fit_noise else self.compared(solution)
             deviance = self.deviance(names)
@@ -361,17 +362,22 @@ class Objective:
         """A population's is asked for again after those at nudged effects, and by each thread in turn."""
         return Cache(1 + KEPT_PER_EFFECT * len(self.context.population.varying))
 
-    def derivatives(self, solution: Solution) -> Derivatives:
-        bodies = solution.correction and solution.correction.bodies
+    def derivatives(self, solution: Solution, *, heads: bool = True) -> Derivatives:
+        bodies, heads = (
+            solution.correction and solution.correction.bodies,
+            heads and bool(solution.correction),
+        )
 
         def compute() -> Derivatives:
-            seen, slopes = self._run(self.predictor.differentiate, solution)
+            seen, slopes = self._run(functools.partial(self.predictor.differentiate, heads=heads), solution)
             means, spreads = (None if own is None else self._finite(own) for own in slopes)
             assert means
             return Derivatives(self._measured(seen), means, spreads, bodies)
 
         effects = solution.effects and solution.effects.values.tobytes()
-        return self._jacobians.get((self.unknowns(solution).vector.tobytes(), id(bodies), effects), compute)
+        return self._jacobians.get(
+            (self.unknowns(solution).vector.tobytes(), id(bodies), effects, heads), compute
+        )
 
     def _finite(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         jacobian = slopes.reshape(-1, slopes.shape[-1])[self.observations.place]
@@ -379,9 +385,9 @@ class Objective:
         jacobian[broken] = 0
         return jacobian, broken.any(axis=0)
 
-    def weighted(self, solution: Solution, *, stepping: bool = False) -> list[Weighted]:
+    def weighted(self, solution: Solution, *, stepping: bool = False, heads: bool = True) -> list[Weighted]:
         """The working residuals of the means, and then of any spreads that the model gives."""
-        expected, (jacobian, broken), of_spreads, _ = self.derivatives(solution)
+        expected, (jacobian, broken), of_spreads, _ = self.derivatives(solution, heads=heads)
         names, observations = self.compared(solution, expected), self.observations
         residual, slope = self.working(names, stepping=stepping)
         found = [Weighted(residual, jacobian, slope, broken)]

@@ -33,6 +33,8 @@ PROFILING, LEAST_PROFILED = 400_000, 8
 LEAST_TRAINING_STEPS = 400
 """Few data are learned in few steps, and more would only learn their noise."""
 NUMBERS_IN_A_FIELD_SEGMENT = 4096
+POPULATION_COST = 5
+"""About how many times longer a step takes with random effects, and so how much smaller its samples are."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Plan:
     @classmethod
     def of(cls, spec: Spec, numbers: int, *, encodes: bool) -> Plan:
         field, may_train = spec.grid is not None, numbers > TRAINABLE
+        slower = POPULATION_COST if any(own.varies for own in spec.parameters.values()) else 1
         deep = may_train and not encodes
         # Each cell of a field runs the net, so it is narrower there. Cells are much alike, so more are taken.
         width = spec.fit.width or (64 if deep and not field else 32)
@@ -90,7 +93,8 @@ class Plan:
             batch_points=batch_points,
             theory_sample=1_000_000 if field else numbers,
             profiled_entries=max(PROFILING // max(numbers, 1), LEAST_PROFILED),
-            pilot_sample=24_000 if field else 12_000,
+            pilot_sample=(24_000 if field else 12_000) // slower,
+            named_sample=cls.named_sample // slower,
         )
 
     def steps(self, full: int) -> int:

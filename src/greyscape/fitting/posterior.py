@@ -57,9 +57,16 @@ class Curvature:
         """The changes that move each of these combinations by 1 at the least cost in loss."""
         return responses(self.linear.inverse(self.ridge), self.by_entries(constraint.T).T)
 
-    def moved(self, change: Float[np.ndarray, " unknowns"], *, bounded: bool = True) -> Solution:
+    def moved(
+        self, change: Float[np.ndarray, " unknowns"], *, bounded: bool = True, with_effects: bool = True
+    ) -> Solution:
         (objective, solution), vector = self.fitted, self.unknowns.vector + change
-        return objective.moved(solution, vector.clip(*self.unknowns.bounds) if bounded else vector)
+        vector = vector.clip(*self.unknowns.bounds) if bounded else vector
+        return (
+            objective.moved(solution, vector)
+            if with_effects
+            else objective.solution(solution, self.unknowns, vector)
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,7 +36,8 @@ class Profile:
         curvature, objective = self.curvature, self.curvature.fitted.objective
         whole = self.response @ change
         if not steps:
-            return curvature.moved(whole)
+            # Effects that followed would undo the change, and hide what it costs.
+            return curvature.moved(whole, with_effects=False)
         # Far away, it can be better to leave the starts and the nets as they are.
         bare = curvature.by_entries(curvature.of_entries(whole))
         start = min((objective.scored(curvature.moved(each)) for each in (whole, bare)), key=lambda s: s.loss)

@@ -104,6 +104,7 @@ def _second_order(base: Baseline, first: Fitted, cost: float = 1.0) -> Objective
     cost *= (
         DEEP_COST * min(objective.predictor.evaluations / RK4_STAGES, MOST_STEPS) if context.dynamic else 1
     )
+    cost *= context.population.effort
     cost *= context.longest_stride  # Dense rows add little to their neighbours, and cannot run side by side.
     return base.objective(objective.model, context.plan.second_order_sample(cost))
 

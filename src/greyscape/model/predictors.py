@@ -73,9 +73,11 @@ class Simulation(NamedTuple):
     def predict(self, model: Model, lanes: Lanes, guess: Guess) -> Trajectory:
         return _simulate(model, self.method, lanes, guess)
 
-    def differentiate(self, model: Model, lanes: Lanes, guess: Guess) -> tuple[Seen, Seen]:
-        """The predictions, and their derivatives by the parts of `guess`."""
-        return _differentiate(model, self.method, lanes, guess)
+    def differentiate(
+        self, model: Model, lanes: Lanes, guess: Guess, *, heads: bool = True
+    ) -> tuple[Seen, Seen]:
+        """The predictions, and their derivatives by the parts of `guess`. Those by the `heads` cost most."""
+        return _differentiate(model, self.method, heads and bool(guess.correction), lanes, guess)
 
 
 def _steps_for_waves(model: Model, phases: tuple[Expr, ...], lanes: Lanes, guess: Guess) -> Array:
@@ -122,12 +124,14 @@ def _simulate(model: Model, method: Method, lanes: Lanes, guess: Guess) -> Traje
     return _over_lanes(model, method, lanes, guess, frozen=False)
 
 
-@compiled(0, 1)
-def _differentiate(model: Model, method: Method, lanes: Lanes, guess: Guess) -> tuple[Seen, Seen]:
+@compiled(0, 1, 2)
+def _differentiate(
+    model: Model, method: Method, heads: bool, lanes: Lanes, guess: Guess
+) -> tuple[Seen, Seen]:
     """A prediction depends on the parameters and start of its own segment alone. So one tangent that moves a
     value in all segments at once gives all their derivatives, however many segments there are."""
     correction = guess.correction
-    weights = jnp.concatenate(correction.heads) if correction else jnp.zeros(0)
+    weights = jnp.concatenate(correction.heads) if correction and heads else jnp.zeros(0)
     starts = 0 if model.equations.grid else guess.starts.shape[2]
     sizes = [guess.parameters.shape[-1], starts, len(weights), len(guess.shakes)]
 
@@ -136,7 +140,7 @@ def _differentiate(model: Model, method: Method, lanes: Lanes, guess: Guess) -> 
         moved = Guess(
             guess.parameters + theta,
             guess.starts + start if starts else guess.starts,
-            correction and correction.with_weights(weights + changes),
+            correction.with_weights(weights + changes) if correction and heads else correction,
             guess.shakes + shakes,
         )
         path = _over_lanes(model, method, lanes, moved, frozen=True)

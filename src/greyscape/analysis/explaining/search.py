@@ -69,7 +69,7 @@ class Search:
         self._tries: dict[frozenset[Any], int] = {}
         self._hottest = self.temperature
         rows = self.bench.sample.segments.lengths.sum() * self.bench.context.dynamic
-        self._effort = AMPLE_ROWS / max(rows, AMPLE_ROWS)
+        self._effort = AMPLE_ROWS / max(rows * self.bench.context.population.effort, AMPLE_ROWS)
 
     def cost(self, unknowns: int) -> float:
         """Of one edit: BIC's for each number, and that of choosing the edit among so many."""
