@@ -4,13 +4,16 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: $(VENV)/.has-core
 	$(BIN)/greyscape example damped_pendulum demo
 	$(BIN)/greyscape run demo/study.toml
 
 test: lint
+	$(BIN)/python -m pytest -n 2 -m "not slow"
+
+test-all: lint
 	$(BIN)/python -m pytest -n 2
 
 lint: $(VENV)/.has-dev

@@ -56,6 +56,7 @@ def waves(t):
     return np.sin(0.7 * t) + np.sin(2.3 * t + 1) + np.sin(5.1 * t + 2) + np.sin(6.4 * t)
 
 
+@pytest.mark.slow
 def test_a_dead_time_is_found():
     rows = np.arange(400) * 0.1
     keys, data = heater(lambda t: np.interp(t - 0.83, rows, waves(rows)), rows, linear=["u"])
@@ -68,6 +69,7 @@ def test_a_dead_time_is_found():
 
 
 @pytest.mark.parametrize("course", ["hold", "linear"])
+@pytest.mark.slow
 def test_a_badly_interpolated_input_is_found(course):
     rows = np.arange(300) * 0.2
     keys, data = heater(waves, rows, **{course: ["u"]})
@@ -76,6 +78,7 @@ def test_a_badly_interpolated_input_is_found(course):
     assert [own["estimate"] for own in found["parameters"].values()] == pytest.approx([2, 0.5], rel=0.005)
 
 
+@pytest.mark.slow
 def test_a_net_of_one_variable_stands_in_where_no_formula_fits():
     def rates(_, y):
         return [

@@ -31,6 +31,7 @@ def holds(ends, value):
         ("load_cell", {"B0": 0.0007, "B1": 7.3e-7}),
     ],
 )
+@pytest.mark.slow
 def test_what_is_missing_is_detected_and_no_answer_is_wrong(name, truth):
     found = results(name)
     assert found["missing"]["detected"]
@@ -55,6 +56,7 @@ def test_what_is_missing_is_detected_and_no_answer_is_wrong(name, truth):
         ("whole_equation", ["*a)", "*a^2)", "*a*b)"]),
     ],
 )
+@pytest.mark.slow
 def test_what_is_missing_is_among_the_rivals(name, terms):
     rivals = [own["says"] for own in results(name)["explanations"] if own["adequate"]]
     assert any(all(term in says for term in terms) for says in rivals)
@@ -71,6 +73,7 @@ def test_the_name_that_misfits_stands_out():
     assert max(ratios.values()) < 1.5
 
 
+@pytest.mark.slow
 def test_a_useless_theory_is_called_so():
     found = results("useless_theory")
     assert any("does not describe the data" in warning for warning in found["warnings"])

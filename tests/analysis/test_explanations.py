@@ -40,6 +40,7 @@ def test_dry_friction_is_found_in_any_units(length, second):
     assert holds(k["likely"], 2 / second**2)
 
 
+@pytest.mark.slow
 def test_a_twin_that_disagrees_is_never_hidden():
     """A store that follows the state, and one that follows the input, have one transfer function."""
     time = np.linspace(0, 30, 200)
@@ -83,6 +84,7 @@ def test_six_rows_support_no_edit(reference_study):
     assert found["parameters"]["b1"]["estimate"] == pytest.approx(213.81, rel=1e-3)  # as NIST certifies
 
 
+@pytest.mark.slow
 def test_a_net_that_scales_a_term_is_explained_by_a_factor():
     best = curve(lambda x: x * (1 + 0.3 * x), "y = k*x*exp(net(x))")["explanations"][0]
     assert (best["kinds"], best["at"]["k"]) == (["factor"], pytest.approx(1, rel=0.02))

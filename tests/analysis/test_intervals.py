@@ -12,6 +12,7 @@ LINE = SYSTEMS["line"]
 
 
 @pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.slow
 def test_intervals_are_as_wide_as_the_noise_makes_them(noise):
     x, rng = LINE.design[0], np.random.default_rng(0)
     draws = np.array([np.polyfit(x, LINE.noise(noise, rng).ravel(), 1) for _ in range(2000)])
@@ -31,6 +32,7 @@ def test_derived_values_and_correlations():
     assert results["correlations"]["a"]["b"] == pytest.approx(-np.sqrt(3) / 2, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_kink_does_not_narrow_the_interval():
     """`corr` is 0 where `norm` is least, so adding it changes neither the minimum nor its scatter."""
     rng = np.random.default_rng(1)

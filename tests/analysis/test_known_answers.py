@@ -29,6 +29,7 @@ def mostly(values):
         ("lotka_volterra", "alpha", 1.0, "explained", "explanation", "*x^2)"),
     ],
 )
+@pytest.mark.slow
 def test_the_verdict(name, parameter, estimate, verdict, decided_by, term):
     system, results = SYSTEMS[name], runs(name)
     found = [result["parameters"][parameter] for result in results]
@@ -47,6 +48,7 @@ def test_the_verdict(name, parameter, estimate, verdict, decided_by, term):
 @pytest.mark.parametrize(
     ("name", "parameter"), [("pendulum", "w2"), ("cubic", "a"), ("lotka_volterra", "alpha")]
 )
+@pytest.mark.slow
 def test_without_explanations_the_estimate_is_the_smallest_correction(name, parameter):
     system = SYSTEMS[name]
     found = gs.analyse(gs.fit(system.study(analysis={"explain": False}))).to_dict()["parameters"][parameter]
@@ -66,6 +68,7 @@ def test_allowed_is_the_closed_form():
     assert found["breakdown"] == pytest.approx(np.hypot(1, 0.23 * np.sqrt(15) / reach), rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_wrong_restriction_is_contradicted():
     for result in runs("pendulum_wrongly_restricted", seeds=2):
         assert result["missing"]["restriction"]["contradicted"]
@@ -73,6 +76,7 @@ def test_a_wrong_restriction_is_contradicted():
 
 
 @pytest.mark.parametrize("name", ["cubic_few_rows", "cubic_noisy"])
+@pytest.mark.slow
 def test_weak_data_are_never_stable(name):
     assert all(result["parameters"]["a"]["verdict"] != "stable" for result in runs(name))
 
@@ -97,6 +101,7 @@ def test_an_estimate_at_its_bound():
     assert (found["estimate"], found["verdict"]) == (pytest.approx(1.5), "at_bound")
 
 
+@pytest.mark.slow
 def test_the_scale_of_a_hidden_state_is_not_decided_by_the_data():
     """A net on the battery's voltage sees the hidden drop U, so it can make up for any scale of U."""
     study, truth = problems.study("battery", informed=False)
@@ -106,6 +111,7 @@ def test_the_scale_of_a_hidden_state_is_not_decided_by_the_data():
         assert found["allowed"][0] <= truth[key] <= found["allowed"][1]
 
 
+@pytest.mark.slow
 def test_a_valley_does_not_blur_the_parameter_that_is_not_in_it():
     found = gs.analyse(gs.fit(SYSTEMS["decay_redundant"].study())).to_dict()["parameters"]["k"]
     assert np.diff(found["interval"]) == pytest.approx(np.diff(found["theory_only"]["interval"]), rel=0.3)

@@ -83,6 +83,7 @@ def test_slices_of_many_parameters():
     assert np.abs(pair - ((pair.a2 - 1 / 2) ** 2 + (pair.a5 - 1 / 5) ** 2) / 2).max() < 2e-3
 
 
+@pytest.mark.slow
 def test_a_row_counts_once_however_many_windows_hold_it():
     system = SYSTEMS["pendulum"]
     study = system.study(

@@ -30,6 +30,7 @@ def noise(seed, correlation=0.0, size=X.size):
 @pytest.mark.parametrize(
     "shape", [X**2, np.sin(9 * X), np.sin(40 * X), X > 1.2], ids=["bend", "wave", "ripple", "step"]
 )
+@pytest.mark.slow
 def test_three_times_the_noise_is_detected_whatever_its_shape(shape):
     shape = shape - X * (shape @ X) / (X @ X)
     for seed in range(3):
@@ -37,6 +38,7 @@ def test_three_times_the_noise_is_detected_whatever_its_shape(shape):
 
 
 @pytest.mark.parametrize("correlation", [0.0, 0.7])
+@pytest.mark.slow
 def test_noise_is_seldom_called_a_misfit(correlation):
     assert sum(plain(2 * X + noise(seed, correlation))["missing"]["detected"] for seed in range(40)) <= 2
 
@@ -56,12 +58,14 @@ def test_a_wild_value_is_named_by_its_row():
     assert not plain(2 * X + noise(0) * (0.1 + 3 * X))["warnings"]
 
 
+@pytest.mark.slow
 def test_allowed_holds_an_equal_optimum():
     found = judged(4 * X + noise(0), equations="y = a^2*x", parameters={"a": (-3, 3)})["parameters"]["a"]
     assert found["verdict"] == "not_identifiable"
     assert found["allowed"][0] < -2 < 2 < found["allowed"][1]
 
 
+@pytest.mark.slow
 def test_a_product_of_positive_values_stays_positive():
     equations, ranges = "y = a*x + b*x^2\nratio = a/b", {"a": (0.01, 9), "b": (0.01, 9)}
     found = judged(
@@ -75,6 +79,7 @@ def test_an_estimate_next_to_its_bound(high, verdict):
     assert plain(599.1 * X + noise(0), parameters={"a": (100, high)})["parameters"]["a"]["verdict"] == verdict
 
 
+@pytest.mark.slow
 def test_advice_does_not_ask_for_what_the_study_has():
     study = SYSTEMS["pendulum"].study(equations="dx/dt = v\ndv/dt = -w2*sin(x) + x*net(x, v) + v*net(x, v)")
     entry = gs.analyse(gs.fit(study.replace({"analysis.estimate_with": "norm"}))).to_dict()["parameters"][
@@ -83,6 +88,7 @@ def test_advice_does_not_ask_for_what_the_study_has():
     assert "*net(" not in entry["next_step"]
 
 
+@pytest.mark.slow
 def test_no_restriction_is_blamed_where_none_is_written():
     t = np.linspace(0, 12, 80)
     data = pd.DataFrame({"t": t, "y": np.exp(-0.2 * t) * (1 - np.exp(-(t**2) / 3)) + noise(0, size=80) / 10})

@@ -29,6 +29,7 @@ def measured(noise, seed, rows):
 @pytest.mark.parametrize(
     ("noise", "keys"), [("level", {}), ("log", {"y": "log"}), ("known", {"y": {"sd": "sd"}})]
 )
+@pytest.mark.slow
 def test_each_kind_of_noise(noise, keys):
     fits = [gs.fit(kinds.study("regression", data=measured(noise, s, 40), noise=keys)) for s in range(8)]
     new = measured(noise, 99, 2000)
@@ -40,6 +41,7 @@ def test_each_kind_of_noise(noise, keys):
     assert ((blind.y_low < blind.y) & (blind.y < blind.y_high) & (blind.y_high < blind.y + 5)).all()
 
 
+@pytest.mark.slow
 def test_hidden_starts_estimated_from_noisy_rows():
     new = kinds.springs(99, runs=60)
     inside = [
@@ -79,6 +81,7 @@ def test_counts_have_whole_ends_that_hold_them(rate):
     ],
     ids=["growing", "oscillating", "decaying"],
 )
+@pytest.mark.slow
 def test_starts_averaged_over_noisy_rows(equations, rates):
     def runs(seed, count):
         rng, times, names = np.random.default_rng(seed), np.linspace(0, 5, 30), "xy"[: equations.count("/dt")]

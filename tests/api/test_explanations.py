@@ -71,6 +71,7 @@ def ran(tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_a_written_study_has_its_explanations_likelihood_and_estimates(ran, case):
     result, folder = ran(case)
     entries, y = result.to_dict()["explanations"], pd.read_csv(folder / "data.csv").y
@@ -156,6 +157,7 @@ def test_globs_and_odd_text_survive_and_no_absolute_path_does(ran, tmp_path, mon
 
 
 @pytest.mark.parametrize("slope", [1.0, 1.5])
+@pytest.mark.slow
 def test_confirm_refits_the_explanation_to_the_sealed_rows(ran, slope):
     table = noisy(CASES["term"][1](0))
     study = ran("term")[0].fit.study.replace({"split.confirm": 0.3}, data=table)

@@ -47,6 +47,7 @@ def confirmed(data, **keys):
     return fit, confirm(fit.core, load(fit.study)[1], name("norm"), Monitor())
 
 
+@pytest.mark.slow
 def test_whole_series_are_sealed_if_there_are_enough():
     fit, found = confirmed(decays([1.0] * 6))
     assert (len(fit.core.context.data.labels), found["rows"]) == (4, 18)
@@ -54,6 +55,7 @@ def test_whole_series_are_sealed_if_there_are_enough():
     assert len(fit.predict(fit.study.frame).table) == 36
 
 
+@pytest.mark.slow
 def test_the_sealed_ends_of_a_few_series_speak_for_themselves():
     data = decays([(1.0, 1.0), (1.5, 0.8)], rows=21)
     found = confirmed(data, k={"range": (0.5, 2), "per": "series"})[1]["parameters"]

@@ -93,6 +93,7 @@ def test_a_series_with_no_label_is_not_taken_for_one_of_the_fit():
     assert "same label" in labelled.notes[-1]
 
 
+@pytest.mark.slow
 def test_a_later_start_than_the_fit_s_is_pointed_out():
     data = kinds.cooling()
     assert not any("data.start" in note for note in saved("encoder").predict(data[data.t > 0]).notes)

@@ -49,6 +49,7 @@ def assert_failed_everywhere():
         assert "stable" not in words(text)
 
 
+@pytest.mark.slow
 def test_a_spring_that_stiffens_is_never_stable_again(cases, command):
     assert (stiffness()["verdict"], stiffness()["confirmed"]) == ("stable", None)
     assert "k: depends on what is missing" in command("confirm", "drift.out", "--regularizer=norm").out
@@ -74,6 +75,7 @@ def test_a_failure_in_a_folder_of_the_last_release_counts(cases):
     assert gs.load_result("drift.out").parameters.verdict["k"] == "depends_on_missing"
 
 
+@pytest.mark.slow
 def test_three_of_twelve_patients_differ_and_are_shown_first():
     result = gs.analyse(gs.fit(CASES / "twelve_patients.toml")).confirm("norm")
     table, differ = result.parameters, ["k[P10]", "k[P11]", "k[P12]"]

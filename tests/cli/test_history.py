@@ -26,6 +26,7 @@ def results():
     return json.loads(Path("line.out/results.json").read_text())
 
 
+@pytest.mark.slow
 def test_one_row_fewer_keeps_the_log_and_ends_independence(project, command):
     command("explore", "line.out", "--regularizer=tried=corr")
     pd.read_csv("data/line.csv").iloc[1:].to_csv("data/line.csv", index=False)

@@ -19,6 +19,7 @@ def smallest_correction():
 
 
 @pytest.mark.parametrize("adapt", ["exact", "refit", "learned"])
+@pytest.mark.slow
 def test_the_minimum_of_norm(adapt, smallest_correction):
     fit = gs.fit(PENDULUM.study(fit={"adapt": adapt}, analysis={"explain": False}))
     results = gs.analyse(fit).to_dict()
@@ -38,6 +39,7 @@ def test_exact_is_refused_where_it_is_not_valid():
 
 
 @pytest.mark.parametrize("transductive", [False, True])
+@pytest.mark.slow
 def test_the_classical_fit_follows_its_penalty(transductive):
     """The loss is flat in `a`, so the penalty alone decides it."""
     penalty = {"regularizer": "(a - 3)^2", "weight": 0.1, "transductive": transductive}
@@ -47,6 +49,7 @@ def test_the_classical_fit_follows_its_penalty(transductive):
     assert found["verdict"] != "stable"
 
 
+@pytest.mark.slow
 def test_an_encoder_reads_each_windows_rate():
     rng, t = np.random.default_rng(0), np.linspace(0, 2, 9)
     rates, starts = rng.uniform(0.3, 1.5, 150), rng.uniform(1, 2, 150)

@@ -19,6 +19,7 @@ def lorenz():
     return gs.fit(LORENZ)
 
 
+@pytest.mark.slow
 def test_the_lorenz_equations_are_identified_and_complete(lorenz):
     found = gs.analyse(lorenz).to_dict()
     estimates = {key: entry["estimate"] for key, entry in found["parameters"].items()}
@@ -51,6 +52,7 @@ def swing(t):
     ],
     ids=["growth", "logistic", "pendulum near the top", "misfit"],
 )
+@pytest.mark.slow
 def test_other_ways_of_amplifying_errors_keep_the_whole_series(equations, path):
     t = np.linspace(0, 60, 200)
     x = path(t) * np.random.default_rng(0).normal(1, 0.01, t.shape)

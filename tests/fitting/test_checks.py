@@ -46,6 +46,7 @@ def test_no_steps_or_too_few_are_not_convergence():
     assert found == [Status.NOT_RUN, Status.MAX_STEPS, Status.CONVERGED]
 
 
+@pytest.mark.slow
 def test_a_network_whose_loss_is_infinite_has_not_adapted(monkeypatch):
     monkeypatch.setattr(learned, "_spread", lambda *_: (np.inf, np.inf))
     found = gs.analyse(gs.fit(kinds.study("learned"))).to_dict()
@@ -83,6 +84,7 @@ def test_refits_that_all_blow_up_leave_a_parameter_undecided(monkeypatch):
     assert found["theory_only"]["estimate"] == pytest.approx(2, abs=0.2)
 
 
+@pytest.mark.slow
 def test_programs_that_are_dropped_from_memory_come_back(monkeypatch):
     monkeypatch.setattr(runtime, "MOST_PROGRAMS", 1)
     study = gs.Study(equations="y = a*x + 0*x^7", parameters={"a": (0.1, 9)}, data=DATA)

@@ -21,6 +21,7 @@ def held(t):
 
 
 @pytest.mark.parametrize(("kind", "lag"), [("hold", 0), ("linear", 0), ("hold", 1.3), ("linear", 1.3)])
+@pytest.mark.slow
 def test_inputs(kind, lag):
     u = held if kind == "hold" else lambda t: np.interp(t, TIMES, INPUT)
     (x,) = solve(lambda t, x: 2 * u(t - lag) - 0.5 * x, [1.0])
@@ -54,6 +55,7 @@ def test_repeated_doses_into_a_hidden_compartment():
 
 
 @pytest.mark.parametrize(("fast", "solver"), [(1e5, "auto"), (3.0, "adaptive")])
+@pytest.mark.slow
 def test_fast_and_slow_rates(fast, solver):
     x, y = solve(lambda t, s: [-0.3 * s[1], fast * (s[0] ** 2 - s[1])], [2.0, 0.0], "Radau", np.inf)
     study = gs.Study(
@@ -92,6 +94,7 @@ def test_a_narrow_peak_in_a_wide_range():
         assert gs.fit_theory(study, seed) == pytest.approx({"a": 3, "c": 71.3}, abs=0.1)
 
 
+@pytest.mark.slow
 def test_large_data_validate_each_series_with_its_own_parameter():
     system = workloads.series(250)
     validation = gs.fit(system.study()).core.validation

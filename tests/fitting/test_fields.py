@@ -12,6 +12,7 @@ from benchmarks.trust.systems import SYSTEMS
 FISHER = SYSTEMS["fisher_field"]
 
 
+@pytest.mark.slow
 def test_spatial_finds_the_diffusion_that_norm_misses():
     system = replace(FISHER, nets={"u": "net()"}, estimate_with="spatial")
     found = gs.analyse(gs.fit(system.study())).to_dict()["parameters"]["D"]
@@ -21,6 +22,7 @@ def test_spatial_finds_the_diffusion_that_norm_misses():
     assert found["by_regularizer"]["norm"]["estimate"] == pytest.approx(smallest, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_pointwise_net_leaves_the_diffusion_to_the_data():
     found = gs.analyse(gs.fit(FISHER.study())).to_dict()["parameters"]["D"]
     assert (found["estimate"], found["decided_by"]) == (pytest.approx(0.2, rel=0.02), "data")
@@ -39,6 +41,7 @@ def test_a_forecast_starts_from_a_frame_with_dead_cells():
     assert gs.fit(study).core.validation["hybrid"]["T"] < 2 * 0.3
 
 
+@pytest.mark.slow
 def test_a_noisier_first_frame_is_not_taken_for_a_missing_term():
     from benchmarks.trust.systems import SYSTEMS
     from greyscape.analysis.missing import anything_missing

@@ -28,6 +28,7 @@ def test_a_regression():
     check(system.study(), system.study(data=data, parameters={"a": [0.5e15, 4e15]}), {"a": 1e15})
 
 
+@pytest.mark.slow
 def test_an_ode():
     system = SYSTEMS["lotka_volterra"]
     data = system.data().eval("x = 1e6*x").eval("y = 1e-4*y").eval("t = 1.7e9 + 3600*t")

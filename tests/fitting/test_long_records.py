@@ -8,6 +8,7 @@ import greyscape as gs
 from greyscape.data.segments import Segments, cut
 
 
+@pytest.mark.slow
 def test_dense_rows_show_a_term_far_below_the_noise():
     t = np.linspace(0, 15, 60_000)
     x = np.exp(-0.002 * t) * np.cos(np.sqrt(2 - 0.002**2) * t) + np.random.default_rng(0).normal(
@@ -22,6 +23,7 @@ def test_dense_rows_show_a_term_far_below_the_noise():
     assert found["parameters"]["k"]["verdict"] in ("stable", "explained")
 
 
+@pytest.mark.slow
 def test_a_long_driven_record_is_fitted_side_by_side():
     rng, t = np.random.default_rng(1), 0.1 * np.arange(20_000)
     u = rng.normal(size=len(t))

@@ -83,6 +83,7 @@ def test_the_estimates_are_the_exact_filters():
     assert np.ptp(found["parameters"]["c"]["interval"]) / 2 == pytest.approx(1.645 * stderr, rel=0.3)
 
 
+@pytest.mark.slow
 def test_it_is_found_with_no_key_set_and_widens_the_forecast(tmp_path):
     fit = gs.fit(oscillator(shaken(2)))
     found = gs.analyse(fit).to_dict()
@@ -97,6 +98,7 @@ def test_it_is_found_with_no_key_set_and_widens_the_forecast(tmp_path):
     assert 0.8 < np.mean((table["x_low"] < new["x"]) & (new["x"] < table["x_high"])) < 0.97
 
 
+@pytest.mark.slow
 def test_a_misfit_of_the_theory_does_not_leave_the_measurements_taken_as_exact():
     t = np.linspace(0, 20, 150)
     data = {"t": t, "n": np.random.default_rng(1).normal(10 / (1 + 49 * np.exp(-0.6 * t)), 0.03)}

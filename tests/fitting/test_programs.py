@@ -7,6 +7,7 @@ import greyscape as gs
 from benchmarks.trust.systems import SYSTEMS
 
 
+@pytest.mark.slow
 def test_editing_numbers_compiles_nothing():
     system, lowered = SYSTEMS["pendulum"], []
 

@@ -12,6 +12,7 @@ NIST = ("misra1a", "boxbod")
 
 
 @pytest.mark.parametrize("name", REFERENCE)
+@pytest.mark.slow
 def test_the_theory_alone_matches_whatever_the_seed(reference_study, name):
     one_sided = ("k_exp_hetero", "k_imp_homo")
     expected = {key: value for key, value in REFERENCE[name]["estimates"].items() if key not in one_sided}
@@ -34,6 +35,7 @@ def parameters(reference_study):
 
 
 @pytest.mark.parametrize("name", ["lynx_hare", "theophylline_one", *NIST])
+@pytest.mark.slow
 def test_standard_errors_are_the_textbook_ones(parameters, name):
     found = {key: entry["theory_only"]["stderr"] for key, entry in parameters(name).items()}
     assert found == pytest.approx(REFERENCE[name]["stderr"], rel=0.02)
@@ -48,6 +50,7 @@ def test_rates_that_can_swap_are_not_identifiable(parameters):
     assert flagged == {"ka", "ke"}
 
 
+@pytest.mark.slow
 def test_correlated_residuals_widen_the_intervals(parameters):
     for key, entry in parameters("building").items():
         low, high = entry["theory_only"]["interval"]
@@ -70,6 +73,7 @@ def test_leaving_out_measurements_keeps_the_inputs(reference_study):
     assert found == pytest.approx({"kp": 0.066858, "k1": 0.050966, "k2": 0.080742}, rel=2e-3)
 
 
+@pytest.mark.slow
 def test_rates_bounded_on_one_side_are_not_identifiable(parameters):
     found = parameters("stat5")
     assert {found[key]["verdict"] for key in ("k_exp_hetero", "k_imp_homo")} == {"not_identifiable"}

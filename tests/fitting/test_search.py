@@ -38,6 +38,7 @@ def test_a_frequency_is_found_on_every_seed(seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_a_narrow_peak_is_found_on_every_seed(seed):
     found = gs.fit_theory(CASES / "narrow_peak.toml", seed)
     assert (found["mu"], found["s"]) == pytest.approx((6563.2, 0.8), abs=0.05)
@@ -71,6 +72,7 @@ def test_a_step_is_placed_between_the_right_rows():
     assert 613 <= gs.fit_theory(study("y = a + b*(x > m)", data, a=[0, 5], b=[-5, 5], m=[0, 999]))["m"] < 614
 
 
+@pytest.mark.slow
 def test_a_peak_that_a_sample_of_large_data_would_miss():
     x = np.arange(30_000.0)
     data = {"x": x, "y": noisy(1 + bell(x, 21_345.3, 0.8), 0.05)}
@@ -78,6 +80,7 @@ def test_a_peak_that_a_sample_of_large_data_would_miss():
     assert found["m"] == pytest.approx(21_345.3, abs=0.2)
 
 
+@pytest.mark.slow
 def test_a_pulse_in_the_held_out_rows():
     t = np.linspace(0, 30, 200)
     y = solve_ivp(lambda t, y: 3 * bell(t, 27.4, 0.2) - 0.5 * y, (0, 30), [1], t_eval=t, max_step=0.05).y[0]
@@ -88,6 +91,7 @@ def test_a_pulse_in_the_held_out_rows():
 
 
 @pytest.mark.parametrize(("height", "sure"), [(0, False), (1, True)])
+@pytest.mark.slow
 def test_the_search_doubts_a_peak_that_is_only_noise(height, sure):
     x = np.arange(500.0)
     data = {"x": x, "y": noisy(1 + height * bell(x, 321, 1.5), 0.1)}
@@ -96,6 +100,7 @@ def test_the_search_doubts_a_peak_that_is_only_noise(height, sure):
     assert (found["parameters"]["m"]["verdict"] == "unreliable") is not sure
 
 
+@pytest.mark.slow
 def test_the_search_doubts_an_optimum_that_it_cannot_reach_twice():
     """Six waves inside a Python function, where no scan sees them."""
     x, keys = np.linspace(0, 10, 200), "abcdef"
@@ -139,6 +144,7 @@ def test_only_what_locates_something_is_scanned(equation, scanned):
     assert "".join(sorted(system.parameters[locator.parameter].name for locator in found)) == scanned
 
 
+@pytest.mark.slow
 def test_windows_with_optima_of_their_own_give_one_answer_on_every_seed(reference_study):
     first, second = (gs.fit_theory(reference_study("chemostat"), seed) for seed in (2, 3))
     assert first == pytest.approx(second, rel=2e-3)

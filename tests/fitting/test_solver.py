@@ -48,6 +48,7 @@ def test_a_pulse_in_a_state_that_counts_the_time_is_counted():
     assert gs.fit_theory(study) == pytest.approx({"b": 1, "k": 0.3}, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_switch_time_is_identified():
     fit = gs.fit(CASES / "switch_time.toml")
     results = gs.analyse(fit).to_dict()

@@ -30,6 +30,7 @@ STUDIES = {
 
 
 @pytest.mark.parametrize("kind", STUDIES)
+@pytest.mark.slow
 def test_changing_the_held_out_values_leaves_their_forecast_as_it_was(kind, monkeypatch):
     study, name = STUDIES[kind][0](), STUDIES[kind][1]
     errors, forecasts = forecast.HeldOut.errors, []
@@ -58,6 +59,7 @@ def test_changing_the_held_out_values_leaves_their_forecast_as_it_was(kind, monk
 
 
 @pytest.mark.parametrize("size", [plan.FULL_EFFORT, 12_000, plan.TRAINABLE])
+@pytest.mark.slow
 def test_one_more_row_moves_no_result(size):
     rows = kinds.line(rows=size + 1)
     below, above = (

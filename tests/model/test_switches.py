@@ -79,6 +79,7 @@ def test_no_feature_in_time_is_stepped_over(forcing):
 
 @pytest.mark.quick
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.slow
 def test_a_period_has_a_derivative(solver):
     """Each pulse adds 1 - exp(-width), which then decays."""
     run, width = Simulated("dy/dt = (mod(t, p) < 0.01) - y", 0.73, solver), 0.01
@@ -92,6 +93,7 @@ def test_a_period_has_a_derivative(solver):
 @pytest.mark.parametrize("solver", SOLVERS[:2])
 @pytest.mark.parametrize("p", [0.6, 1.0])
 @pytest.mark.parametrize("feed", ["delay(u, p)", "(1 + p < t < 2 + p) + 4*(3 + p < t < 4 + p)"])
+@pytest.mark.slow
 def test_a_shift_has_a_derivative_between_rows_and_on_one(feed, p, solver):
     run = Simulated(f"dy/dt = {feed} - y", p, solver)
     since, steps = TIMES[:, None] - TIMES[1:] - p, np.diff(RAMP)
@@ -114,6 +116,7 @@ def test_training_differentiates_a_switch_in_reverse():
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.slow
 def test_dry_friction_reverses_and_then_sticks(solver):
     """Each half swing, of length π/2, is about a centre ±p/4. After two, the spring is too weak."""
     run = Simulated("dy/dt = v\ndv/dt = -4*y - p*sign(v)", 0.9, solver, y=1, v=0)
@@ -159,6 +162,7 @@ def test_a_threshold_is_crossed_at_fourth_order():
     assert found[1:] == pytest.approx(expected, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_branch_need_not_exist_beyond_its_threshold():
     found = Simulated("dy/dt = where(y > 0, -p*sqrt(y), 0)", 0.8, y=1).values()
     assert found == pytest.approx(np.maximum(1 - 0.4 * TIMES, 0) ** 2, abs=1e-4)

@@ -49,6 +49,7 @@ def test_a_total_in_the_first_row_is_left_out_with_a_note():
     assert any("unknown time" in note for note in gs.analyse(gs.fit(study)).to_dict()["warnings"])
 
 
+@pytest.mark.slow
 def test_totals_are_explained_and_forecast_week_by_week():
     means = np.diff(cumulative(0.36, DAYS, waning=3e-5), prepend=0)
     fit = gs.fit(epidemic(np.random.default_rng(1).poisson(means)))

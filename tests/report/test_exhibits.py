@@ -65,6 +65,7 @@ def test_a_landscape_of_another_file_outlives_the_file(folder, tmp_path):
     assert "It is not drawn above." in gs.load_result(folder).to_html()
 
 
+@pytest.mark.slow
 def test_twenty_parameters_give_a_small_page_with_each_in_a_slice():
     rng = np.random.default_rng(0)
     columns = {f"x{k}": rng.normal(size=200) for k in range(20)}

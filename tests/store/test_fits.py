@@ -16,9 +16,17 @@ from tests.store import kinds
 from tests.store.make_fixtures import FOLDER, observed
 
 REGRESSION = FOLDER / "format1/regression.npz"
+SLOW = ("shaken", "encoder", "field", "population")
 
 
-@pytest.mark.parametrize("kind", [kind for kind in kinds.KINDS if kind != "python"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(kind, marks=[pytest.mark.slow] * (kind in SLOW))
+        for kind in kinds.KINDS
+        if kind != "python"
+    ],
+)
 def test_a_fit_comes_back_as_it_was(kind, tmp_path):
     """tests/test_docs.py does the same with functions, and with a network of the user's."""
     (fit := gs.fit(kinds.study(kind))).save(tmp_path / "first")
