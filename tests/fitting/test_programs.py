@@ -2,6 +2,7 @@
 
 import jax
 import jax.monitoring
+import pytest
 
 import greyscape as gs
 from benchmarks.trust.systems import SYSTEMS
