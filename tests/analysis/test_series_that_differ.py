@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import greyscape as gs
+from greyscape.analysis.missing import anything_missing
+from greyscape.api.numerics import computing
 
 
 def decays(seed, count=30, power=0.0):
@@ -50,3 +52,15 @@ def test_a_covariate_is_found_and_predicts_and_other_columns_are_not_saved(tmp_p
     new = pd.DataFrame({"who": "heavy", "t": [1.0, 3.0], "weight": 140})
     expected = 10 * np.exp(-0.3 * 2**0.75 * new.t)
     assert again.predict(new, "explanation").table.y.to_numpy() == pytest.approx(expected, rel=0.15)
+
+
+def test_a_complete_theory_of_a_population_is_seldom_said_to_miss_something():
+    def p_value(seed):
+        keys = {"parameters.k.varies": "series", "noise.y": "log", "fit.nets": False, "split.validation": 0}
+        frame, k = decays(seed, 60)
+        noise = np.random.default_rng(seed).lognormal(0, 0.15, len(frame))
+        fit = gs.fit(study(frame.assign(y=10 * np.exp(-k[frame.who] * frame.t) * noise)).replace(keys))
+        with computing():
+            return anything_missing(fit.core).p_value
+
+    assert np.median([p_value(seed) for seed in range(5)]) > 0.1

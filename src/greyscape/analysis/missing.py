@@ -7,7 +7,7 @@ import numpy as np
 
 from greyscape.data.segments import Segments
 from greyscape.fitting import shooting
-from greyscape.fitting.evidence import Spectrum
+from greyscape.fitting.evidence import Spectrum, with_pull
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.posterior import Curvature, Posterior
@@ -90,8 +90,10 @@ def _test(base: Fitted, model: Model, correction: Correction) -> Test:
     residual, freedom = linear.residual[:, None], len(linear.residual)
     if not known.any():
         residual, freedom = posterior.unexplained(residual), freedom - linear.unknowns
-    spectrum = Spectrum.of(posterior.unexplained(wider.linearise(solution, free).dense), freedom)
-    (gain,), _, (left,) = spectrum.best(residual)
+    heads = wider.linearise(solution, free, scoring=True)
+    effects = posterior.unexplained(heads.dense)
+    spectrum, seen = Spectrum.of(effects, freedom), with_pull(residual, effects, posterior.unseen_by(heads))
+    (gain,), _, (left,) = spectrum.best(seen)
     draws = (
         residual * rng.choice([-1.0, 1.0], size=(len(residual), DRAWS)),
         posterior.noise.draw(DRAWS, rng),
@@ -101,7 +103,7 @@ def _test(base: Fitted, model: Model, correction: Correction) -> Test:
         np.sum(spectrum.best(posterior.unexplained(draw + starts))[0] >= gain - 1e-9) for draw in draws
     )
     share = np.sqrt(np.mean((solution.noise / objective.context.scale) ** 2))
-    size = share * np.sqrt(max(np.sum(residual**2) - left, 0) / len(residual))
+    size = share * np.sqrt(max(np.sum(seen**2) - left, 0) / len(residual))
     return Test((1 + beaten) / (1 + DRAWS), float(size))
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from greyscape.fitting.linear import Linear
 from greyscape.fitting.objective import Objective
 from greyscape.fitting.solution import Solution
 from greyscape.fitting.unknowns import HEADS
@@ -16,6 +15,8 @@ RIDGES = np.logspace(3, -13, 65)
 """Those tried, over the largest power: from nets that are off, to the precision of the arithmetic."""
 MOST_CORRELATED, LEAST_EFFECTIVE = 0.98, 10
 """However smooth the residuals are, a hundredth of them, and at least ten, count as independent."""
+FAINTEST = 1e-7
+"""Of the heads' whole power. Below it, a pull that is known by finite differences is mostly their error."""
 
 
 class Spectrum(NamedTuple):
@@ -59,11 +60,16 @@ class Spectrum(NamedTuple):
         return float(np.sum(self.powers / (self.powers + ridge)))
 
 
-def head_effects(objective: Objective, solution: Solution) -> tuple[Linear, np.ndarray]:
-    """The objective linearised with its heads fixed, and the derivatives of its residuals by the heads."""
-    unknowns = objective.unknowns(solution)
-    heads = objective.linearise(solution, unknowns.only(HEADS))
-    return objective.linearise(solution, unknowns.free({HEADS: True})), heads.dense
+def with_pull(
+    residual: Float[np.ndarray, "residuals 1"], effects: Float[np.ndarray, "residuals k"], pull: np.ndarray
+) -> np.ndarray:
+    """The residual, changed as little as makes its products with these effects larger by `pull`."""
+    if not pull.any():
+        return residual
+    gram = effects.T @ effects
+    return residual + effects @ np.linalg.solve(
+        gram + FAINTEST * np.trace(gram) * np.eye(len(gram)), pull[:, None]
+    )
 
 
 def best_ridge(objective: Objective, solution: Solution) -> tuple[float, float]:
@@ -73,10 +79,17 @@ def best_ridge(objective: Objective, solution: Solution) -> tuple[float, float]:
     huge weights that trace the noise, and then forecast wildly.
     """
     assert solution.correction
-    base, effects = head_effects(objective, solution)
+    unknowns = objective.unknowns(solution)
+    heads, base = (
+        objective.linearise(solution, free, scoring=True)
+        for free in (unknowns.only(HEADS), unknowns.free({HEADS: True}))
+    )
+    effects = heads.dense
     bare = effects @ solution.correction.weights - base.residual
     left = base.unexplained(np.c_[effects, bare])
     spectrum, target = Spectrum.of(left[:, :-1], len(bare) - base.unknowns), left[:, -1:]
+    if base.marginal:
+        target = with_pull(target, left[:, :-1], -base.unseen_by(heads, base.inverse(0.0)))
     _, (ridge,), _ = spectrum.best(target)
     rho = np.clip(
         objective.observations.autocorrelation(spectrum.left(target[:, 0], ridge)), 0, MOST_CORRELATED

@@ -154,6 +154,19 @@ class Linear:
         """Half that of −2 log likelihood."""
         return self.transposed(self.residual) + (self.spreads.gradient if self.spreads else 0) + self._tilt
 
+    @property
+    def unseen(self) -> Float[np.ndarray, " unknowns"]:
+        """In a population, what the gradient has beyond the residuals' own part.
+
+        The derivatives are taken at effects that were fitted to these residuals, and so correlate with them.
+        A test that left this out would find something missing in every population.
+        """
+        return (self.gradient - self.transposed(self.residual)) * bool(self.marginal)
+
+    def unseen_by(self, more: Linear, solve: Solve) -> Float[np.ndarray, " columns"]:
+        """The same for `more` unknowns, as these follow them."""
+        return more.unseen[more.columns.dense] - more.dense.T @ self.apply(solve(self.unseen))
+
     def effects(self, change: Float[np.ndarray, "unknowns k"]) -> Float[np.ndarray, "rows k"]:
         """J·δ for all the rows, so that its squares are what the change costs."""
         return np.r_[self.apply(change), self.spreads.apply(change)] if self.spreads else self.apply(change)

@@ -419,15 +419,23 @@ class Objective:
         return Linear(columns, means, *(Linear(columns, own) for own in spreads))
 
     def linearise(
-        self, solution: Solution, free: Bool[np.ndarray, " unknowns"], *, stepping: bool = False
+        self,
+        solution: Solution,
+        free: Bool[np.ndarray, " unknowns"],
+        *,
+        stepping: bool = False,
+        scoring: bool = False,
     ) -> Linear:
         """The working residuals and their derivatives, in units of the noise.
 
-        An optimiser is `stepping`. It needs the exact gradient, and may take other weights than Fisher's.
+        An optimiser is `stepping`, and may take other weights than Fisher's. In a population, the gradient is
+        right only for that and for a test, which is `scoring`.
         """
         if not self.context.population:
             return self.conditional(solution, free, stepping=stepping)
-        return Conditional(self, solution).whiten(self.conditional(solution, free), stepping=stepping)
+        return Conditional(self, solution).whiten(
+            self.conditional(solution, free), stepping=stepping or scoring
+        )
 
     def prepare(self, solution: Solution) -> None:
         """Compile the two programs side by side."""

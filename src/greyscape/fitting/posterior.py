@@ -83,6 +83,15 @@ class Posterior:
         constraint = None if self.constraint is None else curvature.by_entries(self.constraint.T).T
         return curvature.linear.inverse(curvature.ridge, constraint)
 
+    @once
+    def _scoring(self) -> Linear:
+        objective, solution = self.curvature.fitted
+        return objective.linearise(solution, self.curvature.unknowns.free(), scoring=True)
+
+    def unseen_by(self, more: Linear) -> Float[np.ndarray, " columns"]:
+        """See `Linear.unseen`."""
+        return self._scoring.unseen_by(more, self.solve) if more.marginal else np.zeros(more.dense.shape[1])
+
     def unexplained(self, vectors: np.ndarray) -> np.ndarray:
         linear = self.curvature.linear
         return vectors - linear.apply(self.solve(linear.transposed(vectors)))

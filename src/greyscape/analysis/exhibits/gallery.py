@@ -77,9 +77,10 @@ class Gallery:
         """Of the model that gives the estimates."""
 
         def compute() -> list[dict[str, Any]]:
-            edited = explained_values(results) and results["explanations"][0]["kinds"]
             using = "hybrid" if self.fit.adapt and results["missing"]["detected"] else "theory"
-            fit, using, _ = choice(self.fit, "explanation" if edited else using, self.fit.context)
+            if explained_values(results):
+                using = "explanation" if results["explanations"][0]["kinds"] else "theory"
+            fit, using, _ = choice(self.fit, using, self.fit.context)
             return predictive_check(part(fit, using))
 
         return self._once("predictive", compute) if results.get("population") else []

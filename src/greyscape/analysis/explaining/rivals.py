@@ -173,15 +173,16 @@ def _extras(search: Search, best: Judged) -> list[tuple[Edit, float, Range]]:
         )
         own = np.arange(SLOTS * NUMBERS) < len(trial.edits) * NUMBERS
         free = objective.unknowns(solution).only(HEADS, ~own)
-        columns.append(objective.linearise(solution, free).dense)
+        columns.append(objective.linearise(solution, free, scoring=True))
     if not columns:
         return []
-    effects = np.concatenate(columns, axis=1)
+    effects = np.concatenate([own.dense for own in columns], axis=1)
     effects /= (lengths := np.linalg.norm(effects, axis=0) + 1e-300)
+    unseen = np.concatenate([posterior.unseen_by(own) for own in columns]) / lengths
     following = posterior.solve(curvature.linear.transposed(effects))
     left = effects - curvature.linear.apply(following)
     squares = np.sum(left**2, axis=0) + 1e-300
-    sizes = -curvature.linear.residual @ left / squares
+    sizes = -(curvature.linear.residual @ left + unseen) / squares
     errors = np.linalg.norm(posterior.noise.coloured_transposed(left), axis=0) / squares
     found = []
     for k in np.flatnonzero(squares > thresholds.ABSORBED_WHOLLY**2):

@@ -55,7 +55,8 @@ def axis(title: str, **options: Any) -> dict[str, Any]:
 def log_ticks(low: float, high: float) -> dict[str, Any]:
     """Round numbers, written in full, for a log scale over this range."""
     decades = math.log10(high / low)
-    leads = range(1, 10) if decades < 0.6 else (1, 2, 5) if decades < 1.5 else (1, 3) if decades < 3 else (1,)
+    fine = (1, 1.2, 1.5, *range(2, 10))
+    leads = fine if decades < 0.6 else (1, 2, 5) if decades < 1.5 else (1, 3) if decades < 3 else (1,)
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1, math.ceil(decades / 8) or 1)
     ticks = [float(f"{lead}e{power}") for power in powers for lead in leads]
     return {"tickvals": ticks, "ticktext": [f"{tick:g}" for tick in ticks]}
