@@ -107,6 +107,25 @@ def test_each_way_to_write_the_records_gives_the_same_data(text, tmp_path):
 
 
 @pytest.mark.quick
+def test_a_trough_is_before_the_repeated_dose_of_its_time(tmp_path):
+    text = "ID,TIME,AMT,DV,II,ADDL\n1,0,100,.,0.7,5\n1,1,.,20,.,.\n1,2.1,.,25,.,.\n1,6,.,12,.,.\n"
+    data = load(study(text, tmp_path))[1]
+    assert data.jumps[: np.flatnonzero(data.measured[:, 0] == 25)[0], 0].sum() == 300
+
+
+@pytest.mark.quick
+def test_only_unused_columns_with_one_number_in_each_series_are_covariates():
+    frame = pd.DataFrame(
+        {"ID": [2, 2, 1, 1, 2], "TIME": [0, 1, 0, 1, 2], "AMT": [9, 0, 9, 0, 0], "DV": [0, 3, 0, 2, 1]}
+    )
+    frame = frame.assign(
+        WT=10 * frame.ID, dose=frame.AMT, site="a", lists=[[1]] * 5, age=pd.array([1, 1, None, 2, 1])
+    )
+    keys = {"equations": "dx/dt = -k*x", "parameters": {"k": (0.1, 2)}, "layout": "nonmem"}
+    np.testing.assert_equal(load(gs.Study(data=frame, **keys))[1].covariates, {"WT": [10, 20]})
+
+
+@pytest.mark.quick
 def test_censored_values_and_several_outputs(tmp_path):
     text = "ID,TIME,AMT,DV,DVID,CENS\n1,0,100,0,0,0\n1,1,0,20,1,0\n1,1,0,30,2,0\n"
     text += "1,2,0,25,1,-1\n1,6,0,1,2,1\n1,7,0,5,1,0\n"

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 
 import numpy as np
-from jaxtyping import Float
+import pandas as pd
+from jaxtyping import Float, Int
 
 from greyscape.data import matching, records
 from greyscape.data.marks import without_codes
@@ -14,7 +15,8 @@ from greyscape.data.table import Column, Table, folded
 from greyscape.study.formulas import NAME, RESERVED
 from greyscape.study.study import Study
 
-MOST_COVARIATES = 100
+MOST_COVARIATES, FIRST_LOOK = 100, 1000
+"""Columns that are looked at, and rows in a first look."""
 
 
 def covariates(
@@ -24,27 +26,22 @@ def covariates(
     spec, first = study.spec, np.unique(rows.series, return_index=True)[1]
     taken = {folded(key) for key in (*RESERVED, *spec.parameters, *study.statements.formulas, *columns, "t")}
     used = [*columns.values(), *matching.layout_columns(study), *records.COLUMNS * bool(spec.data.layout)]
-    starts, found = np.cumsum([0, *(len(table.cells) for table in tables)]), {}
-    headers = [own for k, own in enumerate(tables[0].headers) if k not in tables[0].used(used)]
+    skipped, found = set(tables[0].used(used)), {}
+    headers = [own for k, own in enumerate(tables[0].headers) if k not in skipped]
     for header in headers[:MOST_COVARIATES]:
-        if not re.fullmatch(NAME, header) or folded(header) in taken:
+        once = all(table.headers.count(header) == 1 for table in tables)
+        if not once or not re.fullmatch(NAME, header) or folded(header) in taken:
             continue
-        if any(table.headers.count(header) != 1 for table in tables):
-            continue
-        cells = np.concatenate(
-            [table.cells[table.headers.index(header)].to_numpy(object) for table in tables]
-        )
-        if not np.array_equal(cells, cells[first][rows.series]):
-            continue
-        parts = (
-            numbers_among_text(
-                table.only(np.isin(begin + np.arange(len(table.cells)), first)),
-                table.headers.index(header),
-                spec.data.decimal,
-            )
-            for table, begin in zip(tables, starts, strict=False)
-        )
-        values = without_codes(np.concatenate(list(parts))[np.argsort(np.argsort(first))], spec.data)
-        if np.isfinite(values).all():
-            found[header] = values
+        cells = pd.concat([table.cells[table.headers.index(header)] for table in tables])
+        # A look at a few rows spares reading most columns whole.
+        if all(_constant(cells, first[rows.series], part) for part in (slice(FIRST_LOOK), slice(None))):
+            parts = [numbers_among_text(own, own.headers.index(header), spec.data.decimal) for own in tables]
+            if np.isfinite(values := without_codes(np.concatenate(parts)[first], spec.data)).all():
+                found[header] = values
     return found
+
+
+def _constant(cells: pd.Series, first: Int[np.ndarray, " rows"], part: slice) -> bool:
+    """Whether each of these rows has what the `first` row of its series has."""
+    texts = cells.iloc[part].astype(str).to_numpy(object)
+    return np.array_equal(texts, texts[first[part]])

@@ -15,6 +15,8 @@ STEADY_DOSES = 40
 """That lead up to a steady state. They reach it to 0.5% if the half-life is up to five intervals."""
 INSTANT = 1e-9
 """As a share of the latest time. A sample that follows a dose at the same time is this much later."""
+DIGITS = 11
+"""Of the latest time, to which the time of a repeated dose is rounded."""
 
 
 def _schedule(
@@ -58,6 +60,8 @@ def with_doses(columns: Columns, records: Records, data: DataSpec) -> Columns:
         records.rate[record],
         records.amount[record],
     )
+    # Three intervals of 0.7 must end at a sample's 2.1, and not a rounding error before it.
+    begins = np.where(later != 0, begins.round(DIGITS - int(np.log10(np.abs(time).max() or 1))), begins)
     ends = begins + amount / np.where(rate > 0, rate, np.inf)
     stops, repeats = (rate > 0) & (ends < last[record]), later != 0
     instant = INSTANT * np.abs(time).max()

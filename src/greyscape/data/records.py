@@ -183,14 +183,17 @@ def with_records(rows: Rows, records: Records, study: Study) -> Rows:
 def _misreadings(
     rows: Rows, records: Records, study: Study, titles: Mapping[str, str]
 ) -> Iterator[tuple[np.ndarray, str]]:
-    kept = True if rows.kept is None else rows.kept
+    kept, later = True if rows.kept is None else rows.kept, pd.Series(rows.series).duplicated().to_numpy()
     jumps = any(str(column).upper() == "AMT" for column in study.spec.data.jumps.values())
     for name, title in titles.items():
-        if title == VALUE and name in study.statements.formulas:
+        if name in study.statements.formulas:
             fitted = ~np.isnan(rows.values[name]) & kept
-            # Outside NONMEM a row may well have both a dose and a measurement.
-            filler = (records.no_value != 0) | (~records.observes & (rows.values[name] == 0))
-            yield fitted & filler, f"its {VALUE} is no measurement, and would be fitted"
+            # Outside NONMEM a row may have a dose and a measurement, which before a first dose may be 0.
+            zero = ~records.observes & (rows.values[name] == 0) & (later | (title == VALUE))
+            yield (
+                fitted & (zero | (records.no_value != 0)),
+                f"its {title} is no measurement, and would be fitted",
+            )
             yield (
                 fitted & (records.censored != 0) & (name not in study.spec.noise),
                 "its CENS would be ignored",
@@ -207,7 +210,7 @@ def _misreadings(
         yield (records.rate != 0) & (records.amount != 0) & jumps, "its infusion would be given all at once"
         yield (records.additional > 0) | (records.steady > 0), "the doses of its ADDL or SS would be left out"
         yield (
-            (records.event >= RESET) & pd.Series(rows.series).duplicated().to_numpy(),
+            (records.event >= RESET) & later,
             "its reset would be ignored",
         )
         first = records.compartment[records.doses][:1]
@@ -216,7 +219,7 @@ def _misreadings(
 
 def check_plain(tables: list[Table], rows: Rows, study: Study, columns: Mapping[str, Column]) -> None:
     """Refuse dosing records that a study without their layout would take for something else."""
-    if not all(table.find("AMT") is not None and table.find(VALUE) is not None for table in tables):
+    if not all(table.find("AMT") is not None for table in tables):
         return
 
     def numbers(column: str) -> np.ndarray:
