@@ -146,6 +146,8 @@ def test_censored_values_and_several_outputs(tmp_path):
     ("dose", "message"),
     [
         ("0,100,0,1,1,-2,.,.,.", "fitted rate or duration"),
+        ("0,.,0,1,1,.,.,.,.", "AMT is missing"),
+        ("nan,100,0,1,1,.,.,.,.", "time is missing"),
         ("0,100,0,1,3,.,.,.,.", "CMT is none"),
         ("0,100,0,1,1,.,.,3,.", "II"),
         ("0,100,0,1,1,.,6,.,2", "SS = 1"),

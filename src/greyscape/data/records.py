@@ -21,7 +21,7 @@ OBSERVATION, DOSE, OTHER, RESET, RESET_AND_DOSE = range(5)
 
 
 class Records(NamedTuple):
-    """A value for each row, which is 0 where the cell or its column is absent."""
+    """A value for each row, which is 0 where the cell or its column is absent; but for the AMT of a dose."""
 
     amount: Float[np.ndarray, " rows"]
     event: Float[np.ndarray, " rows"]
@@ -40,7 +40,8 @@ class Records(NamedTuple):
         """Without an EVID, a row is a dose if it has an amount."""
         read = cls(*map(numbers, COLUMNS))
         event = np.where(np.isnan(read.event), np.nan_to_num(read.amount) != 0, read.event)
-        return cls(*map(np.nan_to_num, read._replace(event=event)))
+        filled = cls(*map(np.nan_to_num, read._replace(event=event)))
+        return filled._replace(amount=np.where(filled.doses, read.amount, filled.amount))
 
     @property
     def doses(self) -> Bool[np.ndarray, " rows"]:
@@ -69,12 +70,13 @@ def without_comments(table: Table) -> Table:
     return table.noting(table.lines[ignored], "marked C, and left out.").only(~ignored)
 
 
-def _faults(records: Records, study: Study) -> Iterator[tuple[np.ndarray, str]]:
+def _faults(records: Records, time: np.ndarray, study: Study) -> Iterator[tuple[np.ndarray, str]]:
     data, doses = study.spec.data, records.doses
     repeats = doses & ((records.additional > 0) | (records.steady > 0))
     yield ~np.isin(records.event, range(5)), "EVID is not 0, 1, 2, 3 or 4. Correct it."
     yield ~doses & (records.amount != 0), "it has an AMT, and its EVID says that it is no dose. Correct one."
-    yield records.amount < 0, "AMT is below 0. Correct it."
+    yield ~(records.amount >= 0), "the dose's AMT is missing or below 0. Correct it."
+    yield np.isnan(time) & (doses | records.resets), "the time is missing. Fill it in, or remove the row."
     yield (
         doses & (records.rate < 0),
         (
@@ -141,7 +143,7 @@ def _check_subjects(rows: Rows) -> None:
 
 def with_records(rows: Rows, records: Records, study: Study) -> Rows:
     """With a measurement only where a row is an observation of that name, and a series for each reset."""
-    for faulty, cause in _faults(records, study):
+    for faulty, cause in _faults(records, rows.time, study):
         for row in np.flatnonzero(faulty)[:1]:
             raise StudyError(f"{rows.at(row)}: {cause}")
     observed, names = study.spec.data.observed, observed_names(study.spec, study.statements)
