@@ -78,6 +78,7 @@ def test_nothing_is_missing_is_an_explanation():
     assert holds(found["parameters"]["k"]["likely"], 2)
 
 
+@pytest.mark.slow
 def test_six_rows_support_no_edit(reference_study):
     found = gs.analyse(gs.fit(reference_study("boxbod"))).to_dict()
     assert found["explanations"][0]["kinds"] == []

@@ -81,6 +81,7 @@ def test_weak_data_are_never_stable(name):
     assert all(result["parameters"]["a"]["verdict"] != "stable" for result in runs(name))
 
 
+@pytest.mark.slow
 def test_a_product_of_parameters_is_not_identifiable():
     assert {p["verdict"] for result in runs("product") for p in result["parameters"].values()} == {
         "not_identifiable"

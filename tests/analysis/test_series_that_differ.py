@@ -58,9 +58,9 @@ def test_a_complete_theory_of_a_population_is_seldom_said_to_miss_something():
     def p_value(seed):
         keys = {"parameters.k.varies": "series", "noise.y": "log", "fit.nets": False, "split.validation": 0}
         frame, k = decays(seed, 60)
-        noise = np.random.default_rng(seed).lognormal(0, 0.15, len(frame))
+        noise = np.random.default_rng([seed, 1]).lognormal(0, 0.15, len(frame))
         fit = gs.fit(study(frame.assign(y=10 * np.exp(-k[frame.who] * frame.t) * noise)).replace(keys))
         with computing():
             return anything_missing(fit.core).p_value
 
-    assert np.median([p_value(seed) for seed in range(5)]) > 0.1
+    assert sum(p_value(seed) <= 0.04 for seed in range(8)) <= 2

@@ -136,6 +136,7 @@ def test_a_run_replaces_only_its_own_untouched_studies(ran, tmp_path):
     assert {path: path.read_bytes() for path in folder.iterdir()} == mine
 
 
+@pytest.mark.slow
 def test_globs_and_odd_text_survive_and_no_absolute_path_does(ran, tmp_path, monkeypatch):
     (home := tmp_path / "runs [1]").mkdir()
     (table := noisy(CASES["term"][1](0))).to_csv(home / "a.csv", index=False)

@@ -31,6 +31,7 @@ def projection(x):
     return 1 + 0.2 * (x**3).sum() / (x**2).sum()
 
 
+@pytest.mark.slow
 def test_a_landscape_on_a_series_a_window_or_other_starts():
     data = kinds.cooling()
     fit, x = gs.fit(study(data, windows={"length": 4})), data.x.to_numpy().reshape(-1, 9)

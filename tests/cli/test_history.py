@@ -137,6 +137,7 @@ def test_frames_of_a_field_are_recognised():
 
 
 @pytest.mark.quick
+@pytest.mark.slow
 def test_two_explores_at_once_both_reach_the_log(project):
     with Folder(project / "line.out").locked():
         processes = [start("explore", "line.out", f"--regularizer={name}=corr") for name in ("one", "two")]

@@ -89,6 +89,7 @@ def workers_of(process, count):
 
 
 @posix
+@pytest.mark.slow
 def test_a_sweep_outlives_a_killed_worker(project):
     process = start("sweep", "line.toml")
     workers_of(process, 1)[0].kill()

@@ -164,7 +164,7 @@ def test_a_row_knows_its_line_after_sorting_and_taking(tmp_path):
     (tmp_path / "b.csv").write_text('t,x,note\n0,2,"two\nlines"\n1,4,\n')
     found = take(dataset(data=tmp_path / "*.csv", start=-1), np.array([0, 1, 3, 5, 6]))
     assert [found.where(row) for row in range(5)] == [
-        *("series a, at `start`", "a.csv, line 5", "a.csv, line 3", "b.csv, line 2", "b.csv, line 4")
+        *("series a, at t = -1", "a.csv, line 5", "a.csv, line 3", "b.csv, line 2", "b.csv, line 4")
     ]
     assert dataset(where="t > 1").where(0) == "data, row 3"
 

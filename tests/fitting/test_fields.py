@@ -36,6 +36,7 @@ def test_an_unstable_step_is_shortened():
     assert gs.fit_theory(system.study(data=data))["D"] == pytest.approx(7, rel=0.005)
 
 
+@pytest.mark.slow
 def test_a_forecast_starts_from_a_frame_with_dead_cells():
     study, _ = problems.study("rod", informed=True)
     assert gs.fit(study).core.validation["hybrid"]["T"] < 2 * 0.3

@@ -49,6 +49,7 @@ def test_a_guess_at_a_side_lobe_is_only_one_more_start():
     assert gs.fit_theory(guessed)["w"] == pytest.approx(75.3, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_forcing_frequency_and_its_phase():
     t = np.linspace(0, 20, 300)
     y = solve_ivp(lambda t, y: 6 * np.sin(17.3 * t + 1) - 0.4 * y, (0, 20), [2], t_eval=t, rtol=1e-8).y[0]
@@ -57,6 +58,7 @@ def test_a_forcing_frequency_and_its_phase():
     assert (found["w"], found["p"]) == pytest.approx((17.3, 1), abs=0.05)
 
 
+@pytest.mark.slow
 def test_two_peaks_of_different_shapes_each_take_their_own_place():
     x = np.linspace(0, 300, 900)
     y = noisy(2 * bell(x, 212, 0.7) + 1 / (1 + ((x - 77) / 1.5) ** 2), 0.05)

@@ -31,6 +31,7 @@ def unfitted(study, level):
 
 
 @pytest.mark.parametrize("case", ["pulse", "pulse_smooth"])
+@pytest.mark.slow
 def test_a_feed_between_the_rows_is_counted(case):
     assert gs.fit_theory(CASES / f"{case}.toml") == pytest.approx({"b": 1, "k": 0.15}, rel=0.01)
 
@@ -76,6 +77,7 @@ def test_a_pulses_width_and_period_are_fitted():
     assert gs.fit_theory(study) == pytest.approx({"period": 3.7, "width": 0.13, "k": 0.4}, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_more_switches_than_can_be_followed_make_the_fit_unreliable():
     t = np.arange(12.0)
     y = 2 * (1 - np.exp(-t / 2)) + np.random.default_rng(0).normal(0, 0.01, len(t))
@@ -114,6 +116,7 @@ def test_a_large_prediction_keeps_the_doubt_of_its_sample():
 
 @pytest.mark.parametrize("level", [0, 6])
 @np.errstate(all="ignore")
+@pytest.mark.slow
 def test_a_fit_that_presses_against_rk4s_stability_ends_with_the_stiff_solver(level):
     t, rates = np.arange(0, 21.0, 2), np.array([[-800, 0], [800, -0.2]])
     a, b = np.transpose([np.linalg.solve(rates, (expm(rates * time) - np.eye(2))[:, 0]) for time in t])
