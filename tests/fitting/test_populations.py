@@ -28,7 +28,6 @@ def results_of(study):
     return gs.analyse(gs.fit(study)).to_dict()
 
 
-@pytest.mark.quick
 def test_correlated_effects_match_statsmodels():
     import statsmodels.formula.api as smf
 
@@ -48,6 +47,7 @@ def test_correlated_effects_match_statsmodels():
         assert own == pytest.approx(exact.fe_params.to_numpy() + effects.to_numpy(), abs=0.01)
 
 
+@pytest.mark.quick
 def test_balanced_groups_have_the_textbook_intervals():
     rng, count, rows = np.random.default_rng(1), 8, 6
     y = 3 + rng.normal(0, 1, (count, 1)) + rng.normal(0, 0.1, (count, rows))
