@@ -100,11 +100,7 @@ class Band:
     def samples(self) -> Float[np.ndarray, "draws rows measured"]:
         """The model, simulated under each draw."""
         (objective, solution), own = self.ahead.fitted, self._warmed
-        unknowns, heads = (
-            objective.unknowns(solution),
-            self._posterior.curvature.unknowns.part(HEADS, self._draws),
-        )
-        changes, found = unknowns.whole({PARAMETERS: self._entries, STARTS: own.starts, HEADS: heads}), []
+        unknowns, changes, found = objective.unknowns(solution), self._changes(objective, own), []
         for k, change in enumerate(changes.T):
             drawn = objective.solution(solution, unknowns, (unknowns.vector + change).clip(*unknowns.bounds))
             if effects := solution.effects:
@@ -185,26 +181,23 @@ class Band:
             starts[warmed] = unknowns.part(STARTS, change)
             if marginal := linear.marginal:
                 errors += warming.conditional(solution, unknowns.only(STARTS)).apply(change)
-                follow = marginal.responses(
-                    np.pad(errors, [(0, len(marginal.residual) - len(errors)), (0, 0)])
-                )
-                effects = effects + Conditional(warming, solution).widths[
-                    :, None
-                ] * marginal.clusters.scattered(follow)
+                follow = marginal.clusters.scattered(marginal.responses(marginal.padded(errors)))
+                effects = effects + Conditional(warming, solution).widths[:, None] * follow
         return _Own(starts, effects)
+
+    def _changes(self, objective: Objective, own: _Own) -> Float[np.ndarray, "unknowns draws"]:
+        heads = self._posterior.curvature.unknowns.part(HEADS, self._draws)
+        unknowns = objective.unknowns(self.ahead.fitted.solution)
+        return unknowns.whole({PARAMETERS: self._entries, STARTS: own.starts, HEADS: heads})
 
     def _effects(self, objective: Objective, own: _Own) -> np.ndarray:
         """What the changes do to the residuals of `objective`, which holds some of the forecast's
         segments."""
-        solution, heads = (
-            self.ahead.fitted.solution,
-            self._posterior.curvature.unknowns.part(HEADS, self._draws),
-        )
-        unknowns, population = objective.unknowns(solution), objective.context.population
-        changes = unknowns.whole({PARAMETERS: self._entries, STARTS: own.starts, HEADS: heads})
-        found = objective.conditional(solution, np.ones(unknowns.size, bool)).apply(changes)
+        solution, population = self.ahead.fitted.solution, objective.context.population
+        changes = self._changes(objective, own)
+        found = objective.conditional(solution, np.ones(len(changes), bool)).apply(changes)
         if own.effects is not None:
             rows, index = objective.weighted(solution)[0], population.index(objective.observations.row)
             for column, places in zip(population.varying, index.T, strict=True):
-                found += (rows.jacobian[:, column] * rows.slope)[:, None] * own.effects[places]
+                found += rows.columns([column]) * own.effects[places]
         return found

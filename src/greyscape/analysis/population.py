@@ -35,7 +35,7 @@ def spreads(fitted: Fitted) -> dict[str, dict[str, Any]]:
         return {}
     here = Conditional(*fitted)
     marginal, clusters, found = here.marginal, here.marginal.clusters, {}
-    errors = marginal.variance_errors(here.name, np.r_[context.fits_level, False][: here.name_count])
+    errors = marginal.variance_errors(here.name, here.by_name(context.fits_level))
     counts = np.diag(clusters.pooled(np.ones_like(marginal.posterior)))
     squares = clusters.pooled(marginal.effects[:, :, None] * marginal.effects[:, None])
     # A correlation that is not fitted is that which the groups' values show, allowing for their errors.

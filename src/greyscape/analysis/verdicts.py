@@ -35,8 +35,7 @@ _REMEDIES = {
     "search": "the search is not sure of the best fit. Narrow the ranges, or give each parameter a `guess`",
     "solver": "the solver's answer changed as its steps shrank. Look for a jump or a blow-up",
     "steady_state": "the doses that lead up to an SS record do not reach a steady state. Raise "
-    "`steady_doses` "
-    "under [data]",
+    "`steady_doses` under [data]",
     "adaptation": 'the network did not adapt across the ranges. Narrow them, or set adapt = "refit"',
     "hybrid": "it is the theory's alone. The hybrid failed, so nothing says what a missing term does to "
     "it. Write nets where you suspect the theory, or set nets = false under [fit] if you trust it",

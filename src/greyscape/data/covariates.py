@@ -28,13 +28,14 @@ def covariates(
     used = [*columns.values(), *matching.layout_columns(study), *records.COLUMNS * bool(spec.data.layout)]
     skipped, found = set(tables[0].used(used)), {}
     headers = [own for k, own in enumerate(tables[0].headers) if k not in skipped]
+    first_of_row = first[rows.series]
     for header in headers[:MOST_COVARIATES]:
         once = all(table.headers.count(header) == 1 for table in tables)
         if not once or not re.fullmatch(NAME, header) or folded(header) in taken:
             continue
         cells = pd.concat([table.cells[table.headers.index(header)] for table in tables])
         # A look at a few rows spares reading most columns whole.
-        if all(_constant(cells, first[rows.series], part) for part in (slice(FIRST_LOOK), slice(None))):
+        if all(_constant(cells, first_of_row, part) for part in (slice(FIRST_LOOK), slice(None))):
             parts = [numbers_among_text(own, own.headers.index(header), spec.data.decimal) for own in tables]
             if np.isfinite(values := without_codes(np.concatenate(parts)[first], spec.data)).all():
                 found[header] = values

@@ -129,8 +129,7 @@ def check_informative(dataset: Dataset, place: str, system: System) -> None:
         if own.varies and (groups := len(dataset.groups[own.varies][0])) < LEAST_GROUPS:
             raise StudyError(
                 f"{place}: `{own.name}` varies by {quoted(own.varies)}, and {counted(groups, 'group')} "
-                "cannot "
-                f"show a population.\nIt takes {LEAST_GROUPS}. Check `series` in [data], or use `per` "
+                f"cannot show a population.\nIt takes {LEAST_GROUPS}. Check `series` in [data], or use `per` "
                 "instead."
             )
     if equations.states and not dataset.time.any():

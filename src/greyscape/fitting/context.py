@@ -70,7 +70,8 @@ class Context:
         does."""
         plain = all(noise.family in TRAINABLE for noise in self.system.noise) and not self.data.censored.size
         beliefs = any(own.prior or own.varies for own in self.system.parameters)
-        return plain and not (self.models_sd.any() or beliefs or self.setting.schedule)
+        lags = any(own.lag for own in self.system.equations.doses)
+        return plain and not (self.models_sd.any() or beliefs or lags)
 
     def in_windows(self, rows: int) -> Context:
         """As if the study asked for windows of this many rows, side by side. 0 changes nothing."""

@@ -7,7 +7,7 @@ optimiser and the analysis then see is an ordinary regression, of whitened resid
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
@@ -66,19 +66,16 @@ class Conditional:
         names, count = self.objective.observations.name, len(self.solution.noise)
         return np.pad(names, (0, len(self.rows.residual) - len(names)), constant_values=count)
 
-    @property
-    def name_count(self) -> int:
-        return len(self.solution.noise) + int(self.objective.context.models_sd.any())
-
-    def _columns(self, which: Any) -> Float[np.ndarray, "rows k"]:
-        return self.rows.jacobian[:, which] * self.rows.slope[:, None]
+    def by_name(self, flags: np.ndarray) -> np.ndarray:
+        """Flags of the measured names, and False for the one more of the spreads."""
+        return np.pad(flags, (0, int(self.objective.context.models_sd.any())))
 
     @once
     def _slopes(self) -> Float[np.ndarray, "rows varying"]:
         """By the effects in units of their widths, as `marginal` has them."""
         clusters = self.objective.clusters
         widths = clusters.gathered(self.widths).ravel()[clusters.place]
-        return self._columns(self.objective.context.population.varying) * widths
+        return self.rows.columns(self.objective.context.population.varying) * widths
 
     @once
     def widths(self) -> Float[np.ndarray, " effects"]:
@@ -96,7 +93,7 @@ class Conditional:
         if not (estimated := objective.layout.estimated).any():
             return None
         segment, count = self._tiled(objective.observations.segment), estimated.shape[1]
-        starts = self._columns(slice(first, first + count)) * estimated[segment]
+        starts = self.rows.columns(slice(first, first + count)) * estimated[segment]
         sizes = np.linalg.norm(starts, axis=0) + 1e-300
         sums = np.zeros((len(estimated), count, count + self._slopes.shape[1]))
         np.add.at(sums, segment, (starts / sizes)[:, :, None] * np.c_[starts / sizes, self._slopes][:, None])
@@ -150,7 +147,7 @@ class Conditional:
         noise, shapes = np.array([[own.level, own.shape] for own in names]).T
         here = Conditional(self.objective, replace(self.solution, noise=noise, shapes=shapes))
         free = context.free_level & ~context.models_sd
-        covariance, factors = here.marginal.likeliest(here.name, np.r_[free, False][: self.name_count])
+        covariance, factors = here.marginal.likeliest(here.name, self.by_name(free))
         factors = factors[: len(free)]
         noise = np.where(free, np.maximum(noise * factors, thresholds.NOISE_FLOOR * context.scale), noise)
         effects = self.effects._replace(covariance=covariance)
@@ -183,7 +180,7 @@ class Conditional:
             objective.unknowns(self.solution),
         )
         weights = times(clusters.by_row(marginal.own_posterior), marginal.own_slopes)
-        here, total = rows.jacobian * rows.slope[:, None], np.zeros_like(rows.jacobian)
+        here, total = rows.columns(), np.zeros_like(rows.jacobian)
         count, spreads = len(objective.observations.place), objective.derivatives(self.solution).by_log_spread
         for k, weight in enumerate(weights.T):
             nudged = self.moved(NUDGE * (population.owner[clusters.members] == k))
@@ -191,14 +188,15 @@ class Conditional:
                 starts = unknowns.whole({STARTS: -NUDGE * self._mimicry[0][..., k]})
                 nudged = objective.solution(nudged, unknowns, unknowns.vector + starts)
             there = Weighted.stacked(objective.weighted(nudged))
-            second = (there.jacobian * there.slope[:, None] - here) / NUDGE
+            second = (there.columns() - here) / NUDGE
             if spreads is not None:  # Where an sd has parameters of its own, the two orders differ.
                 own = population.varying[k]
                 second[:count] += spreads[:, [own]] * here[:count] - spreads * here[:count, [own]]
             total += weight[:, None] * np.nan_to_num(second)
         follow = times(marginal.posterior, clusters.sums(total[:, population.varying]))
         total -= marginal.apply(follow)[:, None] * here
-        return columns.totals(total.reshape(-1, count, total.shape[1]).sum(axis=0))
+        ones, total = np.ones(count), total.reshape(-1, count, total.shape[1]).sum(axis=0)
+        return Linear(columns, Weighted(ones, total, ones)).gradient
 
     def whiten(self, linear: Linear, *, stepping: bool) -> Linear:
         """A prediction's starts need no exact gradient."""
@@ -212,7 +210,8 @@ def at_modes(
     objective: Objective, solution: Solution, *, fit_variances: bool, tolerance: float
 ) -> tuple[Solution, float]:
     """The solution with its most likely effects, and its deviance with the effects integrated out."""
-    here = Conditional(objective, replace(solution, effects=Conditional(objective, solution).effects))
+    effects = solution.effects or objective.context.population.first_effects
+    here = Conditional(objective, replace(solution, effects=effects))
     if (lost := ~np.isfinite(here.deviances)).any():
         here = Conditional(objective, here.moved(-here.standard(here.effects) * lost[:, None]))
     try:

@@ -36,8 +36,6 @@ rows. "brief" takes the first alone if it shows every state, for where the next 
 """
 ROWS_PER_WARM_ROW = 10
 """A tenth of a series goes to its start, which leaves most of it to forecast."""
-LEAST_FREEDOM = 0.1
-"""The share of the measurements that is left to the noise, however many unknowns there are."""
 LEAST_AVERAGED, MOST_WARM = 4, 50
 """Four rows halve the noise in a start. At fifty it is a seventh, and the model's error matters more."""
 
@@ -167,6 +165,13 @@ def _starts_alone(objective: Objective, solution: Solution) -> Solution:
     return replace(STARTS_ALONE(objective, replace(solution, effects=known)), effects=solution.effects)
 
 
+def _with_own_values(fitted: Fitted, warming: Objective, solution: Solution) -> Solution:
+    """Values that were fitted for each group have made the noise seem smaller, which is undone meanwhile."""
+    freedom = max(1 - fitted.objective.fitted_share, thresholds.LEAST_FREEDOM)
+    noise = solution.noise / np.sqrt(freedom) ** fitted.objective.context.free_level
+    return replace(inferred(warming, replace(solution, noise=noise), STARTS_ALONE), noise=solution.noise)
+
+
 def forecast(fitted: Fitted, context: Context, segments: Segments, warmup: Warmup | None = None) -> Forecast:
     """Simulate these segments, each from `[initial]` and its first rows."""
     fits = fitted.objective.context.likelihoods
@@ -188,17 +193,7 @@ def forecast(fitted: Fitted, context: Context, segments: Segments, warmup: Warmu
         states = context.without(later).kind.shown_states(np.median(typical, axis=0))
         warming = objective.on(warm.select(warm.lengths > 0))
         solution = replace(solution, states=states)
-        if infers:  # Values that were fitted for each group have made the noise seem smaller.
-            noise = (
-                solution.noise
-                / np.sqrt(max(1 - fitted.objective.fitted_share, LEAST_FREEDOM))
-                ** fitted.objective.context.free_level
-            )
-            solution = replace(
-                inferred(warming, replace(solution, noise=noise), STARTS_ALONE), noise=solution.noise
-            )
-        else:
-            solution = _starts_alone(warming, solution)
+        solution = _with_own_values(fitted, warming, solution) if infers else _starts_alone(warming, solution)
     return Forecast(Fitted(objective, solution), warm)
 
 

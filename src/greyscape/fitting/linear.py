@@ -26,6 +26,10 @@ class Weighted(NamedTuple):
     broken: Any = False
     """The columns in which derivatives that were not finite are taken as 0."""
 
+    def columns(self, which: Any = slice(None)) -> Float[np.ndarray, "rows which"]:
+        """Of the Jacobian, weighted."""
+        return self.jacobian[:, which] * self.slope[:, None]
+
     @classmethod
     def stacked(cls, parts: list[Weighted]) -> Weighted:
         if not parts[1:]:
@@ -46,7 +50,7 @@ class Columns:
         self, local: Int[np.ndarray, "residuals k"], free: Bool[np.ndarray, " unknowns"], heads: int
     ) -> None:
         size = len(free) - heads
-        self.size, self.local, self.free = len(free), local, free
+        self.size, self.local = len(free), local
         touched = np.bincount(local.ravel(), minlength=size)
         own = np.flatnonzero(free[:size] & (touched > 0))
         is_sparse = (touched[own] < len(local) // 4) & (len(own) > FEW_LOCALS)
@@ -62,12 +66,6 @@ class Columns:
         column[unknowns] = np.arange(len(unknowns))
         residual, k = np.nonzero(column[self.local] >= 0)
         return residual, k, column[self.local[residual, k]]
-
-    def totals(self, rows: Float[np.ndarray, "residuals k"]) -> Float[np.ndarray, " unknowns"]:
-        """The sum for each free unknown, over rows that are laid out as a Jacobian's."""
-        count = self.local.shape[1]
-        sums = np.bincount(self.local.ravel(), rows[:, :count].ravel(), self.size - rows.shape[1] + count)
-        return np.r_[sums, rows[:, count:].sum(axis=0)] * self.free
 
 
 class Linear:
@@ -117,8 +115,7 @@ class Linear:
         """What these changes of the weighted means do to the residuals."""
         if not self.marginal:
             return changes
-        padding = len(self.marginal.residual) - len(changes)
-        return self.marginal.whitened(np.pad(changes, [(0, padding), (0, 0)]))[: len(changes)]
+        return self.marginal.whitened(self.marginal.padded(changes))[: len(changes)]
 
     @property
     def unknowns(self) -> int:

@@ -234,6 +234,10 @@ class Marginal:
         slopes, middle = self._sparse
         return columns - slopes @ (middle @ (slopes.T @ columns))
 
+    def padded(self, changes: Float[np.ndarray, "residuals k"]) -> Float[np.ndarray, "rows k"]:
+        """Changes of the means, with none in the rows of any spreads."""
+        return np.pad(changes, [(0, len(self.residual) - len(changes)), (0, 0)])
+
     def responses(self, changes: Float[np.ndarray, "rows k"]) -> Float[np.ndarray, "clusters width k"]:
         """`response` to each column."""
         return -self.posterior @ (self._sparse[0].T @ changes).reshape(*self.effects.shape, -1)

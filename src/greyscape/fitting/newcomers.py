@@ -56,6 +56,7 @@ def carried_effects(solution: Solution, source: Context, target: Context) -> Eff
     values, widths = np.zeros(len(population.owner)), np.ones(len(population.owner))
     covariance, old = np.zeros((len(population.varying),) * 2), source.population
     fitted = np.isin(population.varying, old.varying)
+    known = population.places_in(old)
     if effects := solution.effects:
         covariance[np.ix_(fitted, fitted)] = effects.covariance
     for k, (index, own) in enumerate(zip(population.varying, population.members, strict=True)):
@@ -65,7 +66,7 @@ def carried_effects(solution: Solution, source: Context, target: Context) -> Eff
             covariance[k, k] = _spread_of_the_next(seen, source.spec.analysis.level) ** 2
             widths[places] = ~np.isin(labels, source.space.labels[index])
             continue
-        earlier = population.places_in(old)[places]
+        earlier = known[places]
         if own.varies == "series" and target.data.sha256 != source.data.sha256:
             earlier[np.unique(target.data.groups["series"][1][target.used])] = -1
         assert effects

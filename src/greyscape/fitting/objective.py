@@ -41,6 +41,7 @@ TYPICAL_HEAD, FREE_PADDING = 50, 4096
 MOST_PADDING = 20_000
 """Slots that take about as long to simulate, in all the steps of a fit, as a program does to compile."""
 KEPT_PER_EFFECT = 4
+"""Jacobians that stay cached for each varying parameter."""
 OVERFLOW = 1e100
 """A derivative beyond this has a square that would overflow in a sum."""
 
@@ -295,7 +296,7 @@ class Objective:
         """With the most likely noise, once this many unknowns have taken their degrees of freedom, or nine in
         ten."""
         likeliest, context = self.scored(solution, fit_noise=True), self.context
-        freedom = max(1 - unknowns / max(len(self.observations.place), 1), 0.1)
+        freedom = max(1 - unknowns / max(len(self.observations.place), 1), thresholds.LEAST_FREEDOM)
         levels = likeliest.noise / np.where(context.free_level & ~context.models_sd, np.sqrt(freedom), 1.0)
         return replace(solution, noise=levels, shapes=likeliest.shapes, effects=likeliest.effects)
 

@@ -41,6 +41,8 @@ TELLING_ROWS, SMOOTH_RATIO = 120, 2.5
 many times their steps misfit: such a term leaves about 3, and AR(1) noise of correlation 0.7 leaves 1.8."""
 EXCEEDS = 0.05
 """The p-value at which scatter exceeds a declared sd, or series disagree by more than their noise."""
+LEAST_FREEDOM = 0.1
+"""The share of the measurements that is left to the noise, however many unknowns there are."""
 STRANGER = 0.002
 """The chance that a new series of the population is taken for one that lies outside it."""
 WILD = 1e-4

@@ -77,7 +77,7 @@ class Simulation(NamedTuple):
         self, model: Model, lanes: Lanes, guess: Guess, *, heads: bool = True
     ) -> tuple[Seen, Seen]:
         """The predictions, and their derivatives by the parts of `guess`. Those by the `heads` cost most."""
-        return _differentiate(model, self.method, heads and bool(guess.correction), lanes, guess)
+        return _differentiate(model, self.method, heads, lanes, guess)
 
 
 def _steps_for_waves(model: Model, phases: tuple[Expr, ...], lanes: Lanes, guess: Guess) -> Array:

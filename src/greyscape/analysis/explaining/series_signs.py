@@ -36,8 +36,7 @@ def _subjects(context: Context) -> Int[np.ndarray, " rows"]:
 def _slopes(judged: Judged) -> Float[np.ndarray, "residuals parameters"]:
     """Of the weighted means, by each parameter in the series of that row."""
     objective, solution = judged.trial.fitted
-    rows = objective.weighted(solution)[0]
-    return rows.jacobian[:, : objective.context.space.count] * rows.slope[:, None]
+    return objective.weighted(solution)[0].columns(slice(objective.context.space.count))
 
 
 def _varying(judged: Judged, among: list[int], temperature: float) -> Iterator[tuple[int, float]]:
