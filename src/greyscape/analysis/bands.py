@@ -16,7 +16,7 @@ from greyscape.fitting.effects import Conditional
 from greyscape.fitting.forecast import Forecast, carried_entries
 from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.posterior import Curvature, Posterior
-from greyscape.fitting.unknowns import HEADS, PARAMETERS, STARTS
+from greyscape.fitting.unknowns import AUXILIARY, HEADS, PARAMETERS, STARTS
 from greyscape.model.caching import once
 
 _ROWS = 50_000
@@ -186,9 +186,11 @@ class Band:
         return _Own(starts, effects)
 
     def _changes(self, objective: Objective, own: _Own) -> Float[np.ndarray, "unknowns draws"]:
-        heads = self._posterior.curvature.unknowns.part(HEADS, self._draws)
+        shared = {
+            key: self._posterior.curvature.unknowns.part(key, self._draws) for key in (HEADS, AUXILIARY)
+        }
         unknowns = objective.unknowns(self.ahead.fitted.solution)
-        return unknowns.whole({PARAMETERS: self._entries, STARTS: own.starts, HEADS: heads})
+        return unknowns.whole({PARAMETERS: self._entries, STARTS: own.starts} | shared)
 
     def _effects(self, objective: Objective, own: _Own) -> np.ndarray:
         """What the changes do to the residuals of `objective`, which holds some of the forecast's
@@ -198,6 +200,6 @@ class Band:
         found = objective.conditional(solution, np.ones(len(changes), bool)).apply(changes)
         if own.effects is not None:
             rows, index = objective.weighted(solution)[0], population.index(objective.observations.row)
-            for column, places in zip(population.varying, index.T, strict=True):
+            for column, places in zip(population.columns, index.T, strict=True):
                 found += rows.columns([column]) * own.effects[places]
         return found

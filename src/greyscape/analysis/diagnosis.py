@@ -363,7 +363,7 @@ class HybridDiagnosis(Diagnosis):
     def _unguarded(self) -> Bool[np.ndarray, " entries"]:
         """Those that act where no net stands, in a study that has not said where the missing part is."""
         model, owner = hybrid(self.fit.context.system), self.fit.context.space.owner
-        return np.array(exposed(model))[owner] | (as_by_default(model) & ~self.allowance.estimate.moves)
+        return np.array(exposed(model), bool)[owner] | (as_by_default(model) & ~self.allowance.estimate.moves)
 
     @once
     def _corrected(self) -> Float[np.ndarray, " measured"]:

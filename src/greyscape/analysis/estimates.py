@@ -210,7 +210,7 @@ class Estimate:
         half = np.hypot(self.posterior.half_widths(gradients), training)
         share = np.abs(space.values(self.scaled, space.owner) / space.slopes(self.scaled))
         return np.maximum(
-            half, (thresholds.RESOLUTION * np.minimum(share, 1.0)[:, None] * slopes).max(axis=0)
+            half, (thresholds.RESOLUTION * np.minimum(share, 1.0)[:, None] * slopes).max(axis=0, initial=0)
         )
 
     @once

@@ -181,7 +181,7 @@ def _of_the_hybrid(theory: TheoryOnly, monitor: Monitor) -> dict[str, Any]:
     results, estimate = _common(diagnosis), diagnosis.estimate
     results["validation_rmse"] = fit.validation | {"network": network_errors}
     results["warnings"] += _network_wins(results["validation_rmse"])
-    for key, text, tree in fit.context.system.regularizers:
+    for key, text, tree in fit.context.system.regularizers if fit.context.space.count else ():
         try:
             entry, estimates = regularizer_findings(
                 fit, text, tree, estimate if key == diagnosis.belief else None

@@ -34,6 +34,8 @@ def _at_bound(space: Space, found: Range) -> Bool[np.ndarray, " entries"]:
 
 
 def parameters(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
+    if not diagnosis.fit.context.space.count:
+        return {}
     fit, theory, reading, centred = (
         diagnosis.fit,
         diagnosis.theory,
@@ -132,7 +134,7 @@ def parameters(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
 
 def derived_values(diagnosis: Diagnosis) -> dict[str, dict[str, Any]]:
     context = diagnosis.fit.context
-    if not context.system.derived:
+    if not (context.system.derived and context.space.count):
         return {}
 
     def ranged(reading: Reading, factor: float = 0.0) -> Range:

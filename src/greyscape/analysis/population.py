@@ -1,5 +1,6 @@
 """What the results say of a population: each spread, and each group's own values."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy import special
 
 from greyscape.fitting.effects import Conditional
 from greyscape.fitting.objective import Fitted
+from greyscape.fitting.space import Space
 
 
 def on_all_rows(fitted: Fitted) -> Fitted:
@@ -43,9 +45,8 @@ def spreads(fitted: Fitted) -> dict[str, dict[str, Any]]:
         population.free, marginal.covariance * counts, squares + clusters.pooled(marginal.own_posterior)
     )
     correlations = shown / np.sqrt(np.outer(np.diag(shown), np.diag(shown)))
-    for k, (own, span) in enumerate(
-        zip(population.members, context.space.span[population.varying], strict=True)
-    ):
+    for k in np.flatnonzero(~population.is_code):
+        own, span = population.members[k], context.space.span[population.varying[k]]
         variance, same = marginal.covariance[k, k], population.grouping == population.grouping[k]
         ends = _interval(variance, errors[k], int(counts[k]), context.spec.analysis.level)
         found[own.name] = {
@@ -79,8 +80,10 @@ def own_values(fitted: Fitted) -> dict[str, dict[str, Any]]:
         / np.bincount(population.owner, 1 - variance / spread).clip(1)[population.owner]
     )
     half = special.ndtri((1 + context.spec.analysis.level) / 2) * np.sqrt(variance)
-    scaled = (context.space.mean @ here.solution.scaled)[which] + here.effects.values
-    values, low, high = (context.space.values(scaled + side * half, which) for side in (0, -1, 1))
+    space = Space(replace(context.system, parameters=population.parameters), context.data.groups)
+    typical = np.r_[context.space.mean @ here.solution.scaled, [0.5] * population.codes]
+    scaled = typical[which] + here.effects.values
+    values, low, high = (space.values(scaled + side * half, which) for side in (0, -1, 1))
     return {
         key: {"estimate": values[k], "interval": [low[k], high[k]]} for k, key in enumerate(population.names)
     }

@@ -101,7 +101,7 @@ def derived(context: Context, scaled: np.ndarray) -> Derived:
     def values(scaled_points: np.ndarray) -> np.ndarray:
         known = context.space.known(scaled_points)
         for key, formula in definitions:
-            known[key] = evaluate(formula, known, table) + 0 * scaled_points[..., 0]
+            known[key] = evaluate(formula, known, table) + 0 * scaled_points.sum(axis=-1)
         return np.array([known[key] for key, _ in definitions]).reshape(
             len(definitions), *scaled_points.shape[:-1]
         )

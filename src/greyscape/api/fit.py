@@ -72,7 +72,7 @@ class Fit:
         `regularizer` is a name, a formula, or a JAX function of the terms, whose mean is taken. `on` is a
         series' label, "window:N", or other data, which need no measurements but those that start a series.
         """
-        self.core.require_nets("draw a landscape")
+        self.core.require_landscapes("draw a landscape")
         core, adaptation = self.core, self._adaptation(on)
         if callable(regularizer):
             name = getattr(regularizer, "__name__", "function").strip("<>")
@@ -153,13 +153,17 @@ class Fit:
                     f"A model with {what} is no function of one point's states and inputs. Use `predict`."
                 )
         simulated = reported = core.context.space.mean @ solution.scaled
-        if objective is core.forecast.objective and solution.correction and not core.trained:
+        if (
+            objective is core.forecast.objective
+            and solution.correction
+            and core.adaptation.shifted.any()
+            and not core.trained
+        ):
             estimate = self.landscape(self.study.spec.belief).estimate
             decided = core.context.space.scaled(np.array(list(estimate.values()), float))
             reported = np.where(core.adaptation.shifted & np.isfinite(decided), decided, simulated)
-        return FittedModel(
-            objective.model, Numbers(core.context.setting, solution.correction, simulated, reported)
-        )
+        numbers = Numbers(core.context.setting, solution.correction, simulated, reported, solution.auxiliary)
+        return FittedModel(objective.model, numbers)
 
     @computing()
     def save(self, path: Pathlike) -> None:

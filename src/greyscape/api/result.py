@@ -78,7 +78,7 @@ class Result:
     def explore(self, name: str, formula: str | None = None, on: Any = None) -> Result:
         """One more regularizer, with no new fit. Without `formula`, `name` is one, or names one."""
         core, results, gallery = self.fit.core, self.to_dict(), self._gallery
-        core.require_nets("explore a regularizer")
+        core.require_landscapes("explore a regularizer")
         formula = formula or self._formula(name)
         tree = parse_regularizer(formula, core.context.system, f"regularizer {quoted(name)}")
         own = {key: (text, known) for key, text, known in core.context.system.regularizers}

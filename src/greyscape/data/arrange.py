@@ -205,7 +205,7 @@ def _dataset(columns: Columns, rows: Rows, study: Study, system: System, notes: 
     groups = {}
     pers = [p.group for p in system.parameters if p.group and p.per != "window"]
     occasions = "series" in rows.groups and len(rows.groups["series"][0]) < len(rows.labels)
-    for per in dict.fromkeys(pers + ["series"] * occasions):
+    for per in dict.fromkeys(pers + ["series"] * bool(occasions or equations.codes)):
         if per == "series" and per not in rows.groups:
             groups[per] = (labels, series)
             continue

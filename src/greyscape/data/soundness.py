@@ -113,7 +113,9 @@ def check_informative(dataset: Dataset, place: str, system: System) -> None:
     """There is something to fit."""
     equations = system.equations
     count = int((~np.isnan(dataset.measured)).sum())
-    values = sum(len(dataset.groups[p.per][0]) if p.per in dataset.groups else 1 for p in system.parameters)
+    values = equations.weights + sum(
+        len(dataset.groups[p.per][0]) if p.per in dataset.groups else 1 for p in system.parameters
+    )
     starts = (
         len(dataset.labels) * sum(start.kind != "formula" for start in system.initial) * (not equations.grid)
     )
@@ -125,7 +127,7 @@ def check_informative(dataset: Dataset, place: str, system: System) -> None:
             f"{place}: there are fewer measurements than unknowns: {count:,} for {' and '.join(unknowns)}.\n"
             "Add data, or give known values in [parameters] or [initial]."
         )
-    for own in system.parameters:
+    for own in system.drawn:
         if own.varies and (groups := len(dataset.groups[own.varies][0])) < LEAST_GROUPS:
             raise StudyError(
                 f"{place}: `{own.name}` varies by {quoted(own.varies)}, and {counted(groups, 'group')} "

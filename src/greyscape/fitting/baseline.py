@@ -21,6 +21,7 @@ from greyscape.model.predictors import Simulation
 from greyscape.model.structure import Model
 from greyscape.model.terms import Trace, rms, survey, target_slopes
 from greyscape.study.errors import StudyError
+from greyscape.study.system import CODE_SPAN
 
 SOLVER_SHARE = 0.01
 """Of the theory's residuals, that the error of the solver with which a hybrid begins may be."""
@@ -48,7 +49,10 @@ class Baseline:
 
     @once
     def trace(self) -> Trace:
-        """The theory's own trace, with each measured state put back to its measurement."""
+        """The theory's own trace, with each measured state put back to its measurement.
+
+        Codes and owned states stand still in the theory. They are scattered as they will be under the nets.
+        """
         (objective, solution), context = self.theory, self.context
         trace = objective.trace(solution, context.plan.surveyed_points)
         rows, states = (
@@ -58,7 +62,14 @@ class Baseline:
         for state, column in context.state_columns.items():
             measured = context.data.measured[rows, column]
             states[:, state] = np.where(np.isfinite(measured), measured, states[:, state])
-        return trace._replace(points=trace.points._replace(states=states))
+        eq, rng, auxiliary = context.system.equations, np.random.default_rng(0), trace.points.auxiliary
+        for state in map(eq.states.index, eq.owned):
+            states[:, state] = rng.normal(size=states[:, state].shape)
+        if eq.codes:
+            auxiliary = np.c_[
+                auxiliary[:, : eq.weights], rng.normal(size=(len(rows), len(eq.codes))) / CODE_SPAN
+            ]
+        return trace._replace(points=trace.points._replace(states=states, auxiliary=auxiliary))
 
     @once
     def scales(self) -> Float[np.ndarray, " targets"]:

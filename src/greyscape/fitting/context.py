@@ -69,9 +69,9 @@ class Context:
         """Whether the loss is a sum of squares that needs no fitted noise, as training on minibatches
         does."""
         plain = all(noise.family in TRAINABLE for noise in self.system.noise) and not self.data.censored.size
-        beliefs = any(own.prior or own.varies for own in self.system.parameters)
+        beliefs = any(own.prior or own.varies for own in self.system.drawn)
         lags = any(own.lag for own in self.system.equations.doses)
-        return plain and not (self.models_sd.any() or beliefs or lags)
+        return plain and not (self.models_sd.any() or beliefs or lags or self.system.equations.weights)
 
     def in_windows(self, rows: int) -> Context:
         """As if the study asked for windows of this many rows, side by side. 0 changes nothing."""
@@ -90,7 +90,7 @@ class Context:
 
     @once
     def population(self) -> Population:
-        return Population(self.system.parameters, self.data.groups)
+        return Population(self.system.drawn, self.data.groups, len(self.system.equations.codes))
 
     @once
     def likelihoods(self) -> tuple[Likelihood, ...]:
@@ -129,6 +129,11 @@ class Context:
     @once
     def shakes(self) -> Block:
         return first_shakes(self)
+
+    @once
+    def auxiliary(self) -> Block:
+        eq = self.system.equations
+        return Block(np.zeros(count := eq.weights + len(eq.codes)), fitted=np.arange(count) < eq.weights)
 
     @once
     def bends(self) -> Float[np.ndarray, "rows 4 inputs *grid"] | None:

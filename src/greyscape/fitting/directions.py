@@ -49,7 +49,7 @@ def absorbed_directions(fitted: Fitted) -> Float[np.ndarray, "parameters d"]:
     made with the nets at 0 too, since a fitted net reacts to a change of those in ways that say nothing.
     """
     objective, solution = fitted
-    exact = np.array(absorbed(objective.context.system, objective.model))
+    exact = np.array(absorbed(objective.context.system, objective.model), bool)
     axes = np.eye(len(exact))
     least = (
         thresholds.ABSORBED_IF_FREE if unconstrained(objective.model) else thresholds.ABSORBED_IF_RESTRICTED

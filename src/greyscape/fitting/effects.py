@@ -75,7 +75,7 @@ class Conditional:
         """By the effects in units of their widths, as `marginal` has them."""
         clusters = self.objective.clusters
         widths = clusters.gathered(self.widths).ravel()[clusters.place]
-        return self.rows.columns(self.objective.context.population.varying) * widths
+        return self.rows.columns(self.objective.context.population.columns) * widths
 
     @once
     def widths(self) -> Float[np.ndarray, " effects"]:
@@ -190,10 +190,10 @@ class Conditional:
             there = Weighted.stacked(objective.weighted(nudged))
             second = (there.columns() - here) / NUDGE
             if spreads is not None:  # Where an sd has parameters of its own, the two orders differ.
-                own = population.varying[k]
+                own = population.columns[k]
                 second[:count] += spreads[:, [own]] * here[:count] - spreads * here[:count, [own]]
             total += weight[:, None] * np.nan_to_num(second)
-        follow = times(marginal.posterior, clusters.sums(total[:, population.varying]))
+        follow = times(marginal.posterior, clusters.sums(total[:, population.columns]))
         total -= marginal.apply(follow)[:, None] * here
         ones, total = np.ones(count), total.reshape(-1, count, total.shape[1]).sum(axis=0)
         return Linear(columns, Weighted(ones, total, ones)).gradient
@@ -236,7 +236,9 @@ def from_best_starts(objective: Objective, solution: Solution) -> Solution:
     A frequency has many optima, and no one start finds the best for every series.
     """
     here, population = Conditional(objective, solution), objective.context.population
-    typical = (objective.context.space.mean @ solution.scaled)[population.varying]
+    typical = np.r_[objective.context.space.mean @ solution.scaled, [0.5] * population.codes][
+        population.varying
+    ]
     best, least = here.marginal.effects, np.full(len(here.deviances), np.inf)
     for point in spread_points(TRIED_PER_EFFECT * len(typical), len(typical)):
         tried = here.standard(here.effects._replace(values=(point - typical)[population.owner]))

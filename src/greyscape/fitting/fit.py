@@ -72,6 +72,13 @@ class Fit:
             cause = f"the hybrid failed ({self.failure})" if self.failure else "the study has nets = false"
             raise StudyError(f"To {purpose} takes the nets, and this fit has none: {cause}.")
 
+    def require_landscapes(self, purpose: str) -> None:
+        self.require_nets(purpose)
+        if not self.context.space.count:
+            raise StudyError(
+                f"To {purpose} takes a fitted parameter, and the study has none. Give one a range."
+            )
+
     def without_nets(self, cause: Exception) -> Fit:
         """What is left if the hybrid, or its analysis, fails."""
         reason = (
@@ -132,7 +139,7 @@ class Fit:
 def second_order(hybrid: Fitted) -> Adaptation:
     """`exact` along every parameter for which it is valid, unless the study asks for `refit`."""
     context = hybrid.objective.context
-    exact = np.array(absorbed(context.system, hybrid.objective.model))
+    exact = np.array(absorbed(context.system, hybrid.objective.model), bool)
     return Adaptation(hybrid, exact & (context.spec.fit.adapt != "refit"))
 
 

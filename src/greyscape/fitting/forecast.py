@@ -15,7 +15,7 @@ from greyscape.fitting.newcomers import carried_effects, inferred, with_newcomer
 from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.solution import Solution
-from greyscape.fitting.unknowns import HEADS, PARAMETERS, SHAKES
+from greyscape.fitting.unknowns import AUXILIARY, HEADS, PARAMETERS, SHAKES
 from greyscape.model.caching import once
 from greyscape.study.errors import StudyError
 
@@ -27,7 +27,7 @@ USES = 3
 """Of a model that are scored, where the held-out end of a series is long enough."""
 ORIGINS, LEAST_FORECAST = 4, 20
 """Within the held-out end of a series, if each then has this many rows to warm up on and to forecast."""
-STARTS_ALONE = Marquardt(50, 1e-4, fixed={PARAMETERS: True, HEADS: True, SHAKES: True})
+STARTS_ALONE = Marquardt(50, 1e-4, fixed=dict.fromkeys((PARAMETERS, HEADS, SHAKES, AUXILIARY), True))
 Warmup = int | Literal["averaged", "brief"]
 """How many measured rows a start is estimated from, or a rule for that.
 

@@ -293,6 +293,7 @@ class Marginal:
             )
             before, earlier = covariance, variances
             covariance = fitted * _next_covariance(covariance, fitted * spread, fitted * information)
+            covariance = clusters.population.with_unit_codes(covariance)
             step = effects - self.effects
             left = squares + np.sum(step * (2 * pulls + times(grams, step)), axis=(1, 2))
             taken = np.sum(own_posterior * own_grams, axis=(1, 2, 3)) / variances / np.maximum(counts, 1)
@@ -314,7 +315,7 @@ class Marginal:
         """The standard errors of Ω's diagonal, from Fisher's information on Ω and the `free` levels."""
         clusters, size = self.clusters, np.sqrt(np.diag(self.covariance))
         axes, pairs = np.diag(size), np.argwhere(np.triu(clusters.population.free, 1))
-        changes = [np.outer(own, own) for own in axes]
+        changes = [np.outer(own, own) for own in axes * ~clusters.population.is_code]
         changes += [np.outer(axes[a], axes[b]) + np.outer(axes[b], axes[a]) for a, b in pairs]
         changes = np.array([clusters.spread(own) for own in changes])
         kept = np.linalg.inv(np.eye(self._root.shape[1]) + self._own_gram @ self._root @ self._root.mT)

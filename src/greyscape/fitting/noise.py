@@ -42,7 +42,7 @@ class Noise(NamedTuple):
         return np.where(self.follows, np.sqrt(1 - self.correlation**2), 1.0)[:, None]
 
     def _chained(self, vectors: np.ndarray, trans: str) -> np.ndarray:
-        if self.correlation == 0:
+        if self.correlation == 0 or not vectors.size:  # With no column, SciPy's dtbtrs corrupts memory.
             return vectors
         band = np.array([np.ones(len(self.follows)), -self.correlation * np.roll(self.follows, -1)])
         return lapack.dtbtrs(band, vectors, uplo="L", trans=trans)[0]

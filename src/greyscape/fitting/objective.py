@@ -22,7 +22,7 @@ from greyscape.fitting.linear import Columns, Linear, Weighted
 from greyscape.fitting.marginal import Clusters
 from greyscape.fitting.observations import Expected, Observations, most_likely
 from greyscape.fitting.solution import Compared, Derivatives, Solution, Status
-from greyscape.fitting.unknowns import HEADS, PARAMETERS, SHAKES, STARTS, Block, Prior, Unknowns
+from greyscape.fitting.unknowns import AUXILIARY, HEADS, PARAMETERS, SHAKES, STARTS, Block, Prior, Unknowns
 from greyscape.model.caching import Cache, once
 from greyscape.model.corrections import Correction
 from greyscape.model.edits import Edits
@@ -120,11 +120,15 @@ class Objective:
                 STARTS: Block(self.starts(solution), self.layout.start_bounds, fitted=self.layout.estimated),
                 HEADS: heads._replace(prior=Prior(solution.ridge)),
                 SHAKES: self.context.shakes._replace(value=self._shakes(solution)),
+                AUXILIARY: self.context.auxiliary._replace(value=self._auxiliary(solution)),
             }
         )
 
     def _shakes(self, solution: Solution) -> np.ndarray:
         return self.context.shakes.value if solution.shakes is None else solution.shakes
+
+    def _auxiliary(self, solution: Solution) -> np.ndarray:
+        return self.context.auxiliary.value if solution.auxiliary is None else solution.auxiliary
 
     def shapes(self, solution: Solution) -> Float[np.ndarray, " measured"]:
         return self.context.first_shapes if solution.shapes is None else solution.shapes
@@ -147,8 +151,10 @@ class Objective:
             states = np.full((len(self.segments.used), count), np.nan)
             states[self.segments.first] = unknowns.part(STARTS, vector)
         correction = like.correction and like.correction.with_weights(unknowns.part(HEADS, vector))
-        scaled, shakes = unknowns.part(PARAMETERS, vector), unknowns.part(SHAKES, vector)
-        return replace(like, scaled=scaled, states=states, correction=correction, shakes=shakes)
+        scaled, shakes, auxiliary = (unknowns.part(key, vector) for key in (PARAMETERS, SHAKES, AUXILIARY))
+        return replace(
+            like, scaled=scaled, states=states, correction=correction, shakes=shakes, auxiliary=auxiliary
+        )
 
     def moved(self, solution: Solution, vector: Float[np.ndarray, " unknowns"]) -> Solution:
         """With these values of its unknowns. Any random effects follow them to first order."""
@@ -172,6 +178,7 @@ class Objective:
     def _lanes(self) -> int:
         lanes, context = len(self.layout.rows), self.context
         tangents = context.space.count + context.start_count + TYPICAL_HEAD * len(self.model.active)
+        tangents = max(tangents + context.auxiliary.value.size, 1)
         most = max(CHUNK // (self.layout.slots * context.width * tangents), 1)
         return self.lanes or (lanes if lanes <= most else 2 ** int(math.log2(most)))
 
@@ -190,17 +197,17 @@ class Objective:
     def _run(
         self, program: Callable[[Model, Lanes, Guess], Any], solution: Solution, frame_errors: Any = None
     ) -> Any:
-        starts, total = self.starts(solution), len(self.layout.rows)
+        starts, total, auxiliary = self.starts(solution), len(self.layout.rows), self._auxiliary(solution)
 
         def run(chunk: tuple[np.ndarray, Lanes, np.ndarray]) -> Any:
             index, lanes, entries = chunk
             given = self.layout.given_starts(index, starts)
             given = given if frame_errors is None else given + frame_errors[index, None]
-            scaled = self.context.population.shifted(
-                solution.scaled[entries], solution.effects, self.layout.rows[index]
-            )
+            population, rows = self.context.population, self.layout.rows[index]
+            scaled = population.shifted(solution.scaled[entries], solution.effects, rows)
+            own = population.coded(auxiliary, solution.effects, rows) if auxiliary.size else None
             return program(
-                self.model, lanes, Guess(scaled, given, solution.correction, self._shakes(solution))
+                self.model, lanes, Guess(scaled, given, solution.correction, self._shakes(solution), own)
             )
 
         results = [run(self._chunks[0]), *in_parallel(run, self._chunks[1:])]
@@ -366,7 +373,7 @@ class Objective:
     def derivatives(self, solution: Solution, *, heads: bool = True) -> Derivatives:
         bodies, heads = (
             solution.correction and solution.correction.bodies,
-            heads and bool(solution.correction),
+            heads and bool(solution.correction or self.model.equations.weights),
         )
 
         def compute() -> Derivatives:
@@ -405,7 +412,7 @@ class Objective:
             observations = self.observations
             entries = unknowns.index(PARAMETERS)[self.context.space.entries(observations.row)]
             local = np.concatenate([entries, unknowns.index(STARTS)[observations.segment]], axis=1)
-            return Columns(local, free, unknowns.index(HEADS).size + unknowns.index(SHAKES).size)
+            return Columns(local, free, sum(unknowns.index(key).size for key in (HEADS, SHAKES, AUXILIARY)))
 
         return self._columns.get(free.tobytes(), compute)
 

@@ -77,7 +77,11 @@ class Plan:
     @classmethod
     def of(cls, spec: Spec, numbers: int, *, encodes: bool) -> Plan:
         field, may_train = spec.grid is not None, numbers > TRAINABLE
-        slower = POPULATION_COST if any(own.varies for own in spec.parameters.values()) else 1
+        slower = (
+            POPULATION_COST
+            if spec.population.codes or any(own.varies for own in spec.parameters.values())
+            else 1
+        )
         deep = may_train and not encodes
         # Each cell of a field runs the net, so it is narrower there. Cells are much alike, so more are taken.
         width = spec.fit.width or (64 if deep and not field else 32)
@@ -105,7 +109,7 @@ class Plan:
         return max(int(JACOBIAN / cost), 2 * self.pilot_sample)
 
     def screened(self, numbers: int, parameters: int) -> int:
-        return int(np.clip(SCREENING // numbers, LEAST_SCREENED, SCREENED_PER_PARAMETER * parameters))
+        return int(np.clip(SCREENING // numbers, LEAST_SCREENED, SCREENED_PER_PARAMETER * max(parameters, 1)))
 
     def polished(self, numbers: int) -> int:
         return int(np.clip(POLISHING * self.search_sample // numbers, LEAST_POLISHED, MOST_POLISHED))

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from greyscape.data.rows import Labelled
 from greyscape.model.caching import once
-from greyscape.study.system import Parameter
+from greyscape.study.system import CODE_SPAN, Parameter
 
 FIRST_SPREAD = 0.1
 """Of each range: wide enough that a first fit lets the groups differ."""
@@ -33,6 +33,8 @@ class Population:
 
     parameters: tuple[Parameter, ...]
     groups: Mapping[str, Labelled]
+    codes: int
+    """How many of the last `parameters` are codes. Their mean and their spread are not fitted."""
 
     def __bool__(self) -> bool:
         return bool(self.varying)
@@ -40,6 +42,18 @@ class Population:
     @once
     def varying(self) -> list[int]:
         return [k for k, own in enumerate(self.parameters) if own.varies]
+
+    @once
+    def is_code(self) -> Bool[np.ndarray, " varying"]:
+        return np.arange(len(self.varying)) >= len(self.varying) - self.codes
+
+    @once
+    def columns(self) -> list[int]:
+        """Of the varying values in a Jacobian, where the parameters come first and the codes last."""
+        return [
+            k - code * len(self.parameters)
+            for k, code in zip(self.varying, self.is_code.tolist(), strict=True)
+        ]
 
     @once
     def members(self) -> list[Parameter]:
@@ -83,7 +97,7 @@ class Population:
 
     @property
     def unknowns(self) -> int:
-        return int(np.triu(self.free).sum()) if self else 0
+        return int(np.triu(self.free).sum()) - self.codes if self else 0
 
     @property
     def effort(self) -> int:
@@ -92,7 +106,12 @@ class Population:
 
     @once
     def first_effects(self) -> Effects:
-        return Effects(np.zeros(len(self.owner)), FIRST_SPREAD**2 * np.eye(len(self.varying)))
+        return Effects(
+            np.zeros(len(self.owner)), self.with_unit_codes(FIRST_SPREAD**2 * np.eye(len(self.varying)))
+        )
+
+    def with_unit_codes(self, covariance: np.ndarray) -> Float[np.ndarray, "varying varying"]:
+        return np.where(np.diag(self.is_code), CODE_SPAN**-2, covariance)
 
     def index(self, rows: np.ndarray) -> Int[np.ndarray, "*rows varying"]:
         """The effects that act in these rows."""
@@ -105,8 +124,18 @@ class Population:
         if effects is None:
             return scaled
         scaled = scaled.copy()
-        scaled[..., self.varying] += effects.values[self.index(rows)]
+        count = len(self.varying) - self.codes
+        scaled[..., self.varying[:count]] += effects.values[self.index(rows)[..., :count]]
         return scaled
+
+    def coded(
+        self, auxiliary: Float[np.ndarray, " auxiliary"], effects: Effects | None, rows: np.ndarray
+    ) -> Float[np.ndarray, "*rows auxiliary"]:
+        """With these rows' own codes."""
+        found = np.tile(auxiliary, (*rows.shape, 1))
+        if self.codes and effects:
+            found[..., -self.codes :] += effects.values[self.index(rows)[..., -self.codes :]]
+        return found
 
     def drawn(
         self, covariance: np.ndarray, count: int, rng: np.random.Generator

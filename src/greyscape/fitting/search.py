@@ -90,7 +90,9 @@ def _climb(stages: list[Objective], solution: Solution, watched: Objective | Non
 def _distinct(solutions: list[Solution]) -> list[Solution]:
     kept: list[Solution] = []
     for solution in sorted(solutions, key=lambda s: s.loss):
-        if np.isfinite(solution.loss) and all(np.abs(solution.scaled - k.scaled).max() > APART for k in kept):
+        if np.isfinite(solution.loss) and all(
+            np.abs(solution.scaled - k.scaled).max(initial=0) > APART for k in kept
+        ):
             kept.append(solution)
     return kept
 
@@ -111,7 +113,7 @@ def _witnessed(objective: Objective, found: list[Solution]) -> bool:
     best, space = _best(found), objective.context.space
     return objective.error(best) < thresholds.EXACT or any(
         other.loss < best.loss + AS_GOOD
-        or space.gap(space.mean @ other.scaled, space.mean @ best.scaled).max() < APART
+        or space.gap(space.mean @ other.scaled, space.mean @ best.scaled).max(initial=0) < APART
         for other in found
         if other is not best
     )
@@ -269,7 +271,7 @@ def _on_more_rows(
     stages = shooting.stages(whole, whole.context.telling // LEAST_SAMPLED if cut else whole.layout.slots)
     found = []
     for optimum in (s for s in optima[:CARRIED] if s.loss < optima[0].loss + CONTENDS):
-        if earlier and np.abs(earlier.fitted.solution.scaled - optimum.scaled).max() < APART:
+        if earlier and np.abs(earlier.fitted.solution.scaled - optimum.scaled).max(initial=0) < APART:
             found.append(_climb([whole], earlier.fitted.solution))
         else:
             found.append(_climb(stages, fill_groups(sample, optimum)))

@@ -44,6 +44,8 @@ class Solution:
     """The same for `Context.shakes`."""
     effects: Effects | None = None
     """The same for a population."""
+    auxiliary: Float[np.ndarray, " auxiliary"] | None = None
+    """The same for `Context.auxiliary`."""
 
     def scaled_in(self, context: Context, rows: np.ndarray) -> Float[np.ndarray, "*rows parameters"]:
         """The parameters that act in these rows."""

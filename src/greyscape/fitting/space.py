@@ -44,7 +44,9 @@ class Space:
 
     @once
     def owner(self) -> Int[np.ndarray, " entries"]:
-        return np.repeat(np.arange(self.count), [max(len(labels), 1) for labels in self.labels])
+        return np.repeat(
+            np.arange(self.count), np.array([max(len(labels), 1) for labels in self.labels], int)
+        )
 
     @once
     def mean(self) -> Float[np.ndarray, "parameters entries"]:
@@ -64,7 +66,7 @@ class Space:
     def setting(self) -> Setting:
         ends = np.array(
             [np.log([p.low, p.high]) if p.log else [p.low, p.high] for p in self.system.parameters]
-        )
+        ).reshape(-1, 2)
         constants = np.array(self.system.constants, float)
         return Setting(ends[:, 0], ends[:, 1] - ends[:, 0], self.log, constants, None)
 
@@ -80,7 +82,7 @@ class Space:
     @once
     def ranges(self) -> Float[np.ndarray, "2 entries"]:
         """The same in the parameters' own units."""
-        ends = np.array([[p.low, p.high] for p in self.system.parameters])[self.owner].T
+        ends = np.array([[p.low, p.high] for p in self.system.parameters]).reshape(-1, 2)[self.owner].T
         return np.where(np.isfinite(self.bounds), ends, self.bounds)
 
     def inside(self, scaled: np.ndarray, which: Which = slice(None)) -> np.ndarray:
@@ -92,7 +94,8 @@ class Space:
     def entries(self, rows: np.ndarray) -> Int[np.ndarray, "*rows parameters"]:
         first = np.searchsorted(self.owner, np.arange(self.count))
         groups = [self.groups.get(p.per or "") for p in self.system.parameters]
-        return first + np.stack([group[1][rows] if group else 0 * rows for group in groups], axis=-1)
+        own = np.array([group[1][rows] if group else 0 * rows for group in groups], int)
+        return first + np.moveaxis(own.reshape(-1, *rows.shape), 0, -1)
 
     def values(self, scaled: np.ndarray, which: Which = slice(None)) -> np.ndarray:
         """Parameters in their own units."""

@@ -21,6 +21,7 @@ from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.search import Theory, fit_theory, polish_theory
 from greyscape.fitting.solution import Status
 from greyscape.fitting.training import Trainer
+from greyscape.fitting.waking import woken
 from greyscape.model import structure
 from greyscape.model.absorption import absorbed, suspects
 from greyscape.model.terms import survey
@@ -67,7 +68,9 @@ def _adaptation(context: Context) -> str:
 
 def _with_features(base: Baseline) -> Fitted:
     model = structure.hybrid(base.context.system)
-    start = replace(base.theory.solution, correction=base.correction(model))
+    start = replace(
+        base.theory.solution, correction=woken(model, base.correction(model), base.trace, base.seed)
+    )
     return hybrid.correct(base.objective(model, base.context.plan.pilot_sample), start)
 
 

@@ -8,6 +8,8 @@ from jaxtyping import Bool, Float, Int
 
 PARAMETERS, STARTS, HEADS, SHAKES = "parameters", "starts", "heads", "shakes"
 """The scaled entries; each segment's initial states; the nets' output weights; and a filter's noises."""
+AUXILIARY = "auxiliary"
+"""The readouts' weights, and the codes' mean, which stays at 0. No verdict or landscape is of these."""
 
 
 class Prior(NamedTuple):

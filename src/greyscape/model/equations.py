@@ -14,6 +14,7 @@ from greyscape.model.edits import Edits
 from greyscape.model.functions import FUNCTIONS
 from greyscape.model.structure import Model
 from greyscape.study.expressions import Expr, evaluate
+from greyscape.study.system import CODE_SPAN, Equations
 
 
 class Setting(NamedTuple):
@@ -39,6 +40,8 @@ class Point(NamedTuple):
     """A time that runs on through all series, its value at this series' start, and the current step."""
     latent: Any
     """With an encoder: the share of the window that has passed, then the window's code."""
+    auxiliary: Any = None
+    """If there are any: the readouts' weights, and then the series' codes in units of their range."""
 
 
 class Values(NamedTuple):
@@ -66,6 +69,10 @@ def known_values(model: Model, setting: Setting, scaled: Array) -> dict[str, Any
     return dict(
         zip(eq.parameters + eq.constants, [*natural(setting, scaled), *setting.constants], strict=True)
     )
+
+
+def codes_at(equations: Equations, auxiliary: Float[Any, "*points auxiliary"]) -> dict[str, Any]:
+    return {key: CODE_SPAN * auxiliary[..., k] for k, key in enumerate(equations.codes, equations.weights)}
 
 
 def _delayed(model: Model, setting: Setting, point: Point, name: str, lag: Array) -> Array:
@@ -110,6 +117,7 @@ def equations_at(
     shape, dtype = point.inputs.shape[1:], point.inputs.dtype
     values = known_values(model, setting, scaled) | {"t": point.t}
     values |= dict(zip(eq.states + eq.inputs, [*point.states, *point.inputs], strict=True))
+    values |= codes_at(eq, point.auxiliary)
     definitions = dict(eq.definitions)
     sights: dict[int, Inputs] = {}
     learned = correction is not None and model.cancels is not None
@@ -166,6 +174,10 @@ def equations_at(
     def net(node: Expr) -> Any:
         return output_of(correction, model.active.index(node.value)) if node.value in model.active else 0.0
 
+    def readout(node: Expr) -> Any:
+        offset, *weights = point.auxiliary[node.value : node.value + 1 + len(node.args)]
+        return offset + sum(weight * value_of(arg) for weight, arg in zip(weights, node.args, strict=True))
+
     def derivative(node: Expr) -> Any:
         assert eq.grid
         field = spread(value_of(node.args[0]))
@@ -179,6 +191,7 @@ def equations_at(
 
     special: Mapping[str, Any] = {
         "net": net,
+        "readout": readout,
         "laplacian": derivative,
         "diff": derivative,
         "delay": lambda node: _delayed(model, setting, point, node.args[0].value, value_of(node.args[1])),

@@ -23,10 +23,11 @@ class Numbers(NamedTuple):
     """The scaled parameters that go with the correction's weights."""
     reported: Any
     """Those of the theory's part. Where the nets absorb a parameter exactly, the two may differ."""
+    auxiliary: Any
 
 
 def _values(model: Model, numbers: Numbers, t: Any, x: Array, u: Array, *, nets: bool = True) -> Values:
-    point = Point(t, x, u, None, jnp.zeros(1, x.dtype))
+    point = Point(t, x, u, None, jnp.zeros(1, x.dtype), numbers.auxiliary)
     if nets:
         return equations_at(model, numbers.setting, numbers.correction, numbers.simulated, point)
     return equations_at(model, numbers.setting, None, numbers.reported, point)

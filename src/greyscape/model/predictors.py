@@ -38,13 +38,15 @@ class Lanes(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """The unknowns, as each slot of a tape sees them. Derivatives come in the same four parts."""
+    """The unknowns, as each slot of a tape sees them. Derivatives come in the same five parts."""
 
     parameters: Float[np.ndarray, "lanes slots parameters"]
     starts: Float[np.ndarray, "lanes slots states *grid"]
     correction: Correction | Edits | None
     shakes: Float[np.ndarray, " shakes"]
     """The variances of a filter's noises."""
+    auxiliary: Any
+    """Of shape (lanes, slots, auxiliary), if the model has any."""
 
 
 class Simulation(NamedTuple):
@@ -76,7 +78,8 @@ class Simulation(NamedTuple):
     def differentiate(
         self, model: Model, lanes: Lanes, guess: Guess, *, heads: bool = True
     ) -> tuple[Seen, Seen]:
-        """The predictions, and their derivatives by the parts of `guess`. Those by the `heads` cost most."""
+        """The predictions, and their derivatives by the parts of `guess`. Those by the `heads`, and with
+        them the readouts' weights, cost most."""
         return _differentiate(model, self.method, heads, lanes, guess)
 
 
@@ -113,7 +116,7 @@ def _over_lanes(model: Model, method: Method, lanes: Lanes, guess: Guess, *, fro
             frozen=frozen,
         )
 
-    arrays = (lanes.tape, guess.parameters, guess.starts)
+    arrays = (lanes.tape._replace(auxiliary=guess.auxiliary), guess.parameters, guess.starts)
     if len(guess.starts) > 1:
         return jax.vmap(lane)(*arrays)
     return jax.tree.map(lambda a: a[None], lane(*jax.tree.map(lambda a: a[0], arrays)))
@@ -133,15 +136,18 @@ def _differentiate(
     correction = guess.correction
     weights = jnp.concatenate(correction.heads) if correction and heads else jnp.zeros(0)
     starts = 0 if model.equations.grid else guess.starts.shape[2]
-    sizes = [guess.parameters.shape[-1], starts, len(weights), len(guess.shakes)]
+    skipped = 0 if heads else model.equations.weights
+    auxiliary = model.equations.weights - skipped + len(model.equations.codes)
+    sizes = [guess.parameters.shape[-1], starts, len(weights), len(guess.shakes), auxiliary]
 
     def predict(change: Array) -> tuple[Seen, Seen]:
-        theta, start, changes, shakes = jax.lax.split(change, sizes)
+        theta, start, changes, shakes, more = jax.lax.split(change, sizes)
         moved = Guess(
             guess.parameters + theta,
             guess.starts + start if starts else guess.starts,
             correction.with_weights(weights + changes) if correction and heads else correction,
             guess.shakes + shakes,
+            guess.auxiliary + jnp.pad(more, (skipped, 0)) if auxiliary else guess.auxiliary,
         )
         path = _over_lanes(model, method, lanes, moved, frozen=True)
         return Seen(path.predicted, path.spread), Seen(path.predicted, path.spread)

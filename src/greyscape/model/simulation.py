@@ -52,6 +52,8 @@ class Tape(NamedTuple):
     bends: Any
     """With a smooth input: how each leaves the straight line in the gap after the row."""
     row: Row
+    auxiliary: Any = None
+    """As in a `Point`. They are unknowns, so the predictor puts them in."""
 
 
 class Trajectory(NamedTuple):
@@ -151,12 +153,13 @@ def simulate_lane(
     if isinstance(correction, Correction) and correction.coding:
         code = correction.coding.encoder(lane.window)
 
-    def point(states: Any, t: Array, inputs: Array, clock: Array, step: tuple[Any, Any]) -> Point:
-        passed = (t - lane.t[0]) / jnp.maximum(lane.span.sum(), SHORTEST_WINDOW)
-        return Point(t, states, inputs, jnp.stack([clock[0], clock[1], *step]), jnp.append(passed, code))
+    def point(states: Any, row: Tape, step: tuple[Any, Any]) -> Point:
+        passed = (row.t - lane.t[0]) / jnp.maximum(lane.span.sum(), SHORTEST_WINDOW)
+        clock = jnp.stack([row.clock[0], row.clock[1], *step])
+        return Point(row.t, states, row.inputs, clock, jnp.append(passed, code), row.auxiliary)
 
     def observe(states: States, row: Tape, theta: Array) -> tuple[Point, Seen]:
-        at = point(states, row.t, row.inputs, row.clock, (row.clock[0], 0 * row.t))
+        at = point(states, row, (row.clock[0], 0 * row.t))
         values = equations_at(model, setting, correction, theta, at, frozen=frozen)
         return at, Seen(jnp.stack(values.measured), _spreads(eq, values, row.extras))
 
@@ -212,7 +215,8 @@ def simulate_lane(
                 middle = before.clock[0] + step[0] + step[1] / 2
                 clock = before.clock.at[0].add(since)
                 inputs = inputs_at(jnp.minimum(since, here.span) if piece else since)
-                at = point(None, before.t + since, inputs, clock, (middle, 0.0 if switches.lags else step[1]))
+                between = before._replace(t=before.t + since, inputs=inputs, clock=clock)
+                at = point(None, between, (middle, 0.0 if switches.lags else step[1]))
                 own, numbers = model, setting
                 if sides is not None:
                     own, numbers = switches.locked, setting._replace(constants=[*setting.constants, *sides])

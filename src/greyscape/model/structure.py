@@ -92,7 +92,7 @@ def everything(model: Model) -> tuple[Expr, ...]:
     eq = model.equations
     if bare := [net.sees for net in eq.nets if net.bare]:
         return bare[0]
-    return (*map(name, eq.states + eq.inputs), *eq.delays)
+    return (*map(name, eq.states + eq.inputs), *eq.delays, *map(name, eq.codes))
 
 
 def add_nets(

@@ -75,14 +75,14 @@ class _Depends(enum.Flag):
     INPUT = enum.auto()
     STATE = enum.auto()
     OPAQUE = enum.auto()
-    """A net, a delay, a field or a Python function."""
+    """A net, a code, a delay, a field or a Python function."""
 
 
 def _dependence(model: Model) -> Callable[[Expr], _Depends]:
     eq, definitions = model.equations, dict(model.equations.definitions)
     names = {key: _Depends.INPUT for key, linear in zip(eq.inputs, eq.linear, strict=True) if linear}
     names |= dict.fromkeys(eq.states, _Depends.STATE) | {"t": _Depends.TIME}
-    names |= dict.fromkeys(eq.states + eq.inputs if eq.grid else (), _Depends.OPAQUE)
+    names |= dict.fromkeys(eq.codes + (eq.states + eq.inputs if eq.grid else ()), _Depends.OPAQUE)
 
     @functools.cache
     def depends(node: Expr) -> _Depends:

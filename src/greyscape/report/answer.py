@@ -88,7 +88,7 @@ def _values(own: dict[str, Any]) -> str:
     """A parameter with `per` has its common value."""
     intervals = {key: entry["interval"] for key, entry in own["parameters"].items()}
     values = (f"{key} = {rounding.brief(value, intervals.get(key))}" for key, value in own["at"].items())
-    return listed(values, MOST_VALUES)
+    return listed(values, MOST_VALUES) if own["at"] else "no parameter of the theory is fitted"
 
 
 def rows(results: Results) -> list[Row]:

@@ -12,6 +12,8 @@ from greyscape.study.errors import listed
 def headline(results: Results) -> str:
     """A parameter that is stable only as a negligible one is named apart from those that can be used."""
     every = wording.families(judged(results))
+    if not every:
+        return "The study fits no parameter, so it only asks what is missing."
     small = [family.name for family in every if all(map(wording.vanishes, family.entries.values()))]
     others = [family for family in every if family.name not in small]
     if not small:

@@ -84,6 +84,8 @@ def _model(results: Results) -> list[list[str]]:
 
 
 def _parameters(results: Results) -> list[str]:
+    if not judged(results):
+        return []
     entries, notes = {}, []
     for family in wording.families(judged(results)):
         unit = family.first["unit"]
@@ -135,6 +137,8 @@ def _population(results: Results) -> list[str]:
 
 
 def _verdicts(results: Results) -> list[str]:
+    if not judged(results):
+        return []
     lines = ["Verdicts", *_wrap(wording.confirmation(results), 2)]
     advice = wording.advice(wording.families(judged(results)))
     for verdict, step, whom in advice[:MOST_ROWS]:

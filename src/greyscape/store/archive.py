@@ -12,7 +12,7 @@ import numpy as np
 from greyscape.store.ownership import zip_with
 from greyscape.study.errors import StudyError
 
-FORMAT = 3
+FORMAT = 4
 FIT, CHECKPOINT = "fit.json", "checkpoint.json"
 """The index of each kind of archive."""
 _CHECKSUM = "sha256"

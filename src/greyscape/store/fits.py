@@ -13,7 +13,7 @@ from greyscape.fitting.context import Context
 from greyscape.fitting.explanations import Explanations
 from greyscape.fitting.fit import Fit
 from greyscape.fitting.plan import Plan
-from greyscape.store import archive, format1, format2
+from greyscape.store import archive, format1, format2, format3
 from greyscape.store.explanations import explanations_from_tree, explanations_to_tree
 from greyscape.store.parts import encoder_from_tree, encoder_to_tree, part_from_tree, part_to_tree, picked
 from greyscape.store.studies import other_study, study_from_tree, study_to_tree
@@ -65,6 +65,7 @@ def load(path: Path, given: Study | None = None) -> tuple[Fit, Study]:
     try:
         tree = format1.converted(tree) if tree["format"] == 1 else tree
         tree = format2.converted(tree) if tree["format"] <= 2 else tree
+        tree = format3.converted(tree) if tree["format"] <= 3 else tree
         study = study_from_tree(tree["study"], path, given)
         data, own = _with_tuples(tree["data"]), _with_tuples(tree["fit"])
         data["groups"] = _with_tuples(data["groups"])

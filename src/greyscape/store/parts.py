@@ -103,6 +103,7 @@ def part_to_tree(fitted: Fitted) -> Tree:
         "noise": solution.noise,
         "noise_shapes": solution.shapes,
         "shakes": solution.shakes,
+        "auxiliary": solution.auxiliary,
         "effects": solution.effects and picked(solution.effects, _EFFECTS),
         "correction": solution.correction and _correction_to_tree(solution.correction),
         "ridge": solution.ridge,
@@ -134,4 +135,5 @@ def part_from_tree(tree: Tree, context: Context, module: Any = None) -> Fitted:
     values = (tree["parameters"], tree["noise"], tree["states"], correction, tree["ridge"], tree["loss"])
     effects = tree["effects"] and Effects(**_fields(tree["effects"], _EFFECTS))
     status = Status[tree["status"].upper()]
-    return Fitted(objective, Solution(*values, status, tree["noise_shapes"], tree["shakes"], effects))
+    more = (tree["noise_shapes"], tree["shakes"], effects, tree["auxiliary"])
+    return Fitted(objective, Solution(*values, status, *more))

@@ -64,7 +64,7 @@ def _rates(
         def net(node: Expr, on: float = on) -> Any:
             return on * draws[node] * (node not in shared)
 
-        special = {"net": net} | dict.fromkeys(("delay", "laplacian", "diff"), draws.__getitem__)
+        special = {"net": net} | dict.fromkeys(("readout", "delay", "laplacian", "diff"), draws.__getitem__)
         with np.errstate(all="ignore"):
             for key in model.defined:
                 draws[key] = evaluate(model.formulas[key], draws, table, special)

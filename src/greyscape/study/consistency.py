@@ -108,10 +108,14 @@ def _check_use(study: Study, targets: Collection[str], others: Iterable[Expr]) -
         *(expr.names() for expr in initial_formulas(study).values()),
     )
     fitted = [key for key, parameter in study.spec.parameters.items() if parameter.range]
-    if not fitted:
-        raise StudyError(
-            f"{study.origin}, parameters: nothing is fitted.\nGive a parameter a range, such as k = [0.1, 2]."
-        )
+    for key in model.codes:
+        if key in study.spec.parameters or model.codes.count(key) > 1:
+            raise StudyError(f"{study.origin}, population.codes: `{key}` is named twice. Keep one.")
+        if key not in used and all(node.args for _, node in model.nodes() if node.op == "net"):
+            raise StudyError(
+                f"{study.origin}, population.codes: no equation uses `{key}`.\n"
+                f"Give it to a net, as in net(x) + {key}*net(x), or remove it."
+            )
     for key in fitted:
         if key not in used:
             raise StudyError(
@@ -119,9 +123,9 @@ def _check_use(study: Study, targets: Collection[str], others: Iterable[Expr]) -
                 "so the data cannot tell it.\nUse it in one, or remove it."
             )
     for home, node in model.nodes():
-        if node.op == "net" and home not in used:
+        if node.op in ("net", "readout") and home not in used:
             raise StudyError(
-                f"{model.places[home]}: `{home}` has no column and nothing uses it, so its net "
+                f"{model.places[home]}: `{home}` has no column and nothing uses it, so its {node.op} "
                 "cannot be fitted.\nUse it in another equation, or remove the net."
             )
 

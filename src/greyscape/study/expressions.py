@@ -19,6 +19,7 @@ class Expr:
     | "name"                        |                      | the name; "t" is the time          |
     | a key of `functions(...)`     | the operands         |                                    |
     | "net"                         | the listed arguments | its index in `System.nets`         |
+    | "readout"                     | what it weighs       | the place of its first weight      |
     | "delay"                       | the input, the lag   |                                    |
     | "laplacian", "diff"           | the field            | the axis of "diff", from 0         |
     | "call"                        | the operands         | a Python function of them          |
@@ -30,11 +31,11 @@ class Expr:
     args: tuple[Expr, ...] = ()
     value: Any = None
 
-    def walk(self) -> Iterator[Expr]:
-        """This node and all below it."""
+    def walk(self, beyond: tuple[str, ...] = ()) -> Iterator[Expr]:
+        """This node and all below it, but for the arguments of the ops that are `beyond` the walk."""
         yield self
-        for arg in self.args:
-            yield from arg.walk()
+        for arg in self.args if self.op not in beyond else ():
+            yield from arg.walk(beyond)
 
     def names(self) -> set[str]:
         return {node.value for node in self.walk() if node.op == "name"}

@@ -36,7 +36,7 @@ _ARITY |= {"where": 3, "min": 2, "max": 2, "mod": 2, "atan2": 2, "hypot": 2}
 _ALIASES = {"ln": "log", "minimum": "min", "maximum": "max"} | {
     f"arc{f[1:]}": f for f in _ARITY if f.startswith(("asin", "acos", "atan"))
 }
-EQUATION_FORMS = ("net", "delay", "laplacian", "diff")
+EQUATION_FORMS = ("net", "readout", "delay", "laplacian", "diff")
 
 
 def parse(text: str, forms: Collection[str] = EQUATION_FORMS) -> Expr:
@@ -156,6 +156,7 @@ class _Reader:
 
 _USAGE = {
     "net": "net(), net(x, v), or on a grid net(u, v, reach=1) with a reach from 0 to 8",
+    "readout": "readout(x, z), of one or more values",
     "delay": "delay(input, lag)",
     "laplacian": "laplacian(u)",
     "diff": "diff(u, axis), with the axis 0, 1 or 2",
@@ -171,7 +172,7 @@ def _form(function: str, args: list[Expr], named: list[tuple[str, Expr]]) -> Exp
             return Expr("net", tuple(args))
         case "net", _, [("reach", Expr("number", value=reach))] if reach in range(9):
             return Expr("net", tuple(args), ("reach", int(reach)))
-        case ("delay", [Expr("name"), _], []) | ("laplacian", [_], []):
+        case ("delay", [Expr("name"), _], []) | ("laplacian", [_], []) | ("readout", [_, *_], []):
             return Expr(function, tuple(args))
         case ("diff", [field, Expr("number", value=axis)], []) | (
             "diff",

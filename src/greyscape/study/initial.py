@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _RUNNING = {
     "net": "a net",
+    "readout": "a readout",
     "delay": "a delay",
     "laplacian": "neighbours",
     "diff": "neighbours",
@@ -93,6 +94,8 @@ def starts(study: Study, measured: Collection[str]) -> tuple[Initial, ...]:
         with at(f"{study.origin}, initial.{state}"):
             if state in formulas:
                 found.append(Initial("formula", formulas[state]))
+            elif start is None and state in study.statements.owned and state not in measured:
+                found.append(Initial("formula", number(0)))  # Its origin is arbitrary.
             elif state not in measured and study.spec.grid:
                 raise StudyError(
                     f"the field `{state}` is hidden, and a whole field's start cannot be estimated.\n"

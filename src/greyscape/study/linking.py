@@ -42,6 +42,7 @@ def link(study: Study, columns: Mapping[str, str], headers: Sequence[str] = ()) 
     carriers = nets.carriers(written, measured, fixed, fitted)
     placed = nets.with_default_nets(written, carriers)
     model, found = nets.numbered(_with_plain_lags(placed, study), inputs, grid)
+    model, weights = nets.with_weights(model)
     if not nets.leaves_a_theory(model, {*model.states, *measured}, fitted):
         raise StudyError(
             f"{study.origin}, equations: with the nets at 0 no theory is left, so `norm` and `corr` have no "
@@ -66,6 +67,9 @@ def link(study: Study, columns: Mapping[str, str], headers: Sequence[str] = ()) 
         totals=tuple(map(measured.index, written.totals)),
         process=Process(shaken, tuple(own.family == "log" for own in noise)) if shaken else None,
         doses=dose_formulas(spec, model, study.origin),
+        weights=weights,
+        codes=model.codes,
+        owned=tuple(key for key in written.owned if key not in measured),
     )
     derived = tuple(model.derived(spec.parameters))
     broken = broken_sums(model, constants)
@@ -139,6 +143,7 @@ def _roles(
     for key in inputs:
         course = data.course(key)
         roles[key] = listed(["input", "held" if course == "hold" else course] if course else ["input"])
+    roles |= dict.fromkeys(model.codes, "code of each series")
     for key in initial_columns(study):
         roles.setdefault(key, "read from the first row")
     for key, parameter in study.spec.parameters.items():

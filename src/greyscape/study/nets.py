@@ -14,7 +14,7 @@ _ZERO = number(0)
 
 def fixed_states(model: Statements, measured: Collection[str], fitted: Collection[str]) -> tuple[str, ...]:
     """The states that are measured, or are the one unknown in a relation with no net or fitted parameter."""
-    states, free = set(model.states), {"net()", *fitted}
+    states, free = set(model.states), {"net()", "readout()", *fitted, *model.codes}
     needs = {key: model.needs(expr) for key, expr in model.formulas.items()}
     relations = {key: used & states for key, used in needs.items() if not used & free}
     known = set(measured)
@@ -30,7 +30,10 @@ def carriers(
     model: Statements, measured: tuple[str, ...], fixed: tuple[str, ...], fitted: Collection[str]
 ) -> tuple[str, ...]:
     """The equations that get `+ net()` when none is written."""
-    states = tuple(state for state in fixed if not model.needs(model.formulas[state]).isdisjoint(fitted))
+    if fitted:
+        states = tuple(key for key in fixed if not model.needs(model.formulas[key]).isdisjoint(fitted))
+    else:  # A rate that is only another state's name, as in dx/dt = v, is a definition.
+        states = tuple(key for key in fixed if model.formulas[key] not in map(name, model.states))
     return states or tuple(key for key in measured if key not in model.states) or measured
 
 
@@ -48,6 +51,7 @@ def numbered(
     seen = dict.fromkeys(node for expr in model.formulas.values() for node in _signals(expr))
     everything = [name(state) for state in model.states]
     everything += [node for key in inputs for node in seen if (node.args or [node])[0].value == key]
+    everything += map(name, model.codes)
     stencil = max(1, _stencil_reach(model, grid.order // 2)) if grid else 0
     nets: list[Net] = []
     shared: dict[str, int] = {}
@@ -68,6 +72,27 @@ def numbered(
 
     formulas = {home: visit(expr, home) for home, expr in model.formulas.items()}
     return dataclasses.replace(model, formulas=formulas), tuple(nets)
+
+
+def with_weights(model: Statements) -> tuple[Statements, int]:
+    """The equations with each readout's `value` set to the place of its first weight, and how many there
+    are."""
+    count = 0
+
+    def visit(node: Expr, home: str) -> Expr:
+        nonlocal count
+        args, value = tuple([visit(arg, home) for arg in node.args]), node.value
+        if node.op == "readout":
+            value, count = count, count + 1 + len(args)
+        if count > limits.READOUT_WEIGHTS:
+            raise StudyError(
+                f"{model.places[home]}: readouts have at most {limits.READOUT_WEIGHTS:,} weights in all. "
+                "Read fewer names out."
+            )
+        return Expr(node.op, args, value)
+
+    formulas = {home: visit(expr, home) for home, expr in model.formulas.items()}
+    return dataclasses.replace(model, formulas=formulas), count
 
 
 def _signals(expr: Expr) -> Iterator[Expr]:

@@ -299,6 +299,7 @@ class DoseSpec(Keys):
 
 class PopulationSpec(Keys):
     correlated: Names = ()
+    codes: Annotated[Names, Field(max_length=limits.CODES)] = ()
 
 
 class AnalysisSpec(Keys):

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from greyscape.study.printing import equation, show
 from greyscape.study.trees import in_order
 
 _EQUATION = re.compile(rf"\s*(?:[d∂]\s*({NAME})\s*/\s*[d∂]t|({NAME}))\s*=(?!=)(.*)", re.DOTALL)
+_SEVERAL = re.compile(rf"\s*({NAME}(?:\s*,\s*{NAME})+)\s*=(\s*readout\s*\(.*)", re.DOTALL)
 _TOTAL = re.compile(r"\s*total\s*\((.*)\)\s*", re.DOTALL)
 
 
@@ -28,6 +29,7 @@ class Statements:
     """Where each stands, for messages."""
     totals: tuple[str, ...] = ()
     """The names that are written as `total(formula)`. `formulas` has what is inside."""
+    codes: tuple[str, ...] = ()
 
     def lines(self, formulas: Mapping[str, Expr] | None = None) -> list[str]:
         """The equations as text; or these formulas in their places."""
@@ -44,7 +46,7 @@ class Statements:
         return needs
 
     def needs(self, expr: Expr) -> set[str]:
-        """Every name that `expr` uses, through definitions too, and "net()" if it passes through one."""
+        """Every name that `expr` uses, through definitions too; and "net()" or "readout()" for those."""
         return _needs(expr, self._needs)
 
     def nodes(self) -> Iterator[tuple[str, Expr]]:
@@ -57,8 +59,19 @@ class Statements:
         for home, node in self.nodes():
             if node.op == "name" and not (node.value in self.formulas or node.value in parameters):
                 found.setdefault(node.value, self.places[home])
-        found.pop("t", None)
-        return found
+        return {key: place for key, place in found.items() if key not in ("t", *self.codes)}
+
+    @property
+    def owned(self) -> tuple[str, ...]:
+        """The states of which the theory says nothing: a net is all of the rate, and no other equation's
+        own terms use them."""
+        spoken = {
+            node.value
+            for formula in self.formulas.values()
+            for node in formula.walk(beyond=("net", "readout"))
+            if node.op == "name"
+        }
+        return tuple(key for key in self.states if self.formulas[key].op == "net" and key not in spoken)
 
     def derived(self, parameters: Collection[str]) -> dict[str, Expr]:
         """The definitions that depend on `parameters` alone."""
@@ -67,7 +80,7 @@ class Statements:
 
 
 def _needs(expr: Expr, known: dict[str, set[str]]) -> set[str]:
-    names = expr.names() | {"net()" for node in expr.walk() if node.op == "net"}
+    names = expr.names() | {f"{node.op}()" for node in expr.walk() if node.op in ("net", "readout")}
     return names.union(*(known.get(name, ()) for name in names))
 
 
@@ -81,11 +94,13 @@ def respelt(text: str, names: Collection[str]) -> str:
     return re.sub(NAME, spell, text)
 
 
-def read_statements(text: str, parameters: Collection[str], origin: str) -> Statements:
+def read_statements(
+    text: str, parameters: Collection[str], origin: str, codes: tuple[str, ...] = ()
+) -> Statements:
     formulas: dict[str, Expr] = {}
     places: dict[str, str] = {}
     states, totals = [], []
-    for line, statement in _joined(respelt(text, parameters)):
+    for line, statement in _one_by_one(_joined(respelt(text, parameters))):
         place = f"{origin}, equations, line {line}"
         with at(place):
             found = _EQUATION.fullmatch(statement.strip())
@@ -98,8 +113,8 @@ def read_statements(text: str, parameters: Collection[str], origin: str) -> Stat
             name = found[1] or found[2]
             if name in formulas:
                 raise StudyError(f"`{name}` already has an equation ({places[name]}). Keep one.")
-            if name in RESERVED or name in parameters:
-                role = "a parameter" if name in parameters else "a reserved word"
+            if name in (*RESERVED, *parameters, *codes):
+                role = "a reserved word" if name in RESERVED else "a code" if name in codes else "a parameter"
                 raise StudyError(f"`{name}` is {role}, so it cannot have an equation. Rename or remove one.")
             if len(formulas) == limits.EQUATIONS:
                 raise StudyError(f"a study has at most {limits.EQUATIONS:,} equations. Use a smaller model.")
@@ -117,7 +132,16 @@ def read_statements(text: str, parameters: Collection[str], origin: str) -> Stat
         raise StudyError(f'{origin}: there are no equations.\nAdd some, such as equations = "dx/dt = -k*x".')
     with at(f"{origin}, equations"):
         defined = in_order({name: expr for name, expr in formulas.items() if name not in states})
-    return Statements(formulas, tuple(states), tuple(defined), places, tuple(totals))
+    return Statements(formulas, tuple(states), tuple(defined), places, tuple(totals), codes)
+
+
+def _one_by_one(statements: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """`a, b = readout(x)` is an equation for each name."""
+    for line, statement in statements:
+        if several := _SEVERAL.fullmatch(statement):
+            yield from ((line, f"{key} ={several[2]}") for key in several[1].split(","))
+        else:
+            yield line, statement
 
 
 def _joined(text: str) -> Iterator[tuple[int, str]]:

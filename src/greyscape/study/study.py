@@ -90,14 +90,14 @@ class Study:
             put(keys, f"data.{key}" if key in DataSpec.model_fields else key, plain(value))
         self.spec = validate(keys, self.origin)
         parameters = tuple(self.spec.parameters)
-        for name in parameters:
+        for name in (*parameters, *(codes := self.spec.population.codes)):
             if not re.fullmatch(NAME, name) or name in (*RESERVED, *TERMS):
                 raise StudyError(
                     f"{self.origin}, parameters: {quoted(name)} cannot be a parameter's name.\n"
                     f"Use letters, digits and _, and none of {', '.join((*RESERVED, *TERMS))}."
                 )
         if self.callables is None:
-            self.statements = read_statements(self.spec.equations, parameters, self.origin)
+            self.statements = read_statements(self.spec.equations, parameters, self.origin, codes)
         elif self.spec.equations:
             raise StudyError(f"{self.origin}: `equations` and `theory` both give the theory. Keep one.")
         else:

@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple
 
 from greyscape.study.expressions import Expr
 
+CODE_SPAN = 10.0
+"""A code's range, in its sd. A population then treats it as it does a parameter."""
+
 
 class Prior(NamedTuple):
     """A normal belief about a parameter, or about its logarithm."""
@@ -132,6 +135,12 @@ class Equations:
     """The measured names that are integrals of their formulas, each since its last measurement."""
     process: Process | None = None
     doses: tuple[Dosing, ...] = ()
+    weights: int = 0
+    """How many numbers the readouts fit."""
+    codes: tuple[str, ...] = ()
+    """Names for which each series draws its own value, with a mean of 0 and an sd of 1."""
+    owned: tuple[str, ...] = ()
+    """The hidden states that only nets and readouts know of."""
 
     @property
     def dose_formulas(self) -> list[Expr]:
@@ -171,3 +180,9 @@ class System:
     """What the user should know, such as a net that breaks a conserved sum."""
     links: tuple[tuple[str, str], ...] = ()
     """Each name that has a column, with that column: `link(study, dict(links))` rebuilds the system."""
+
+    @property
+    def drawn(self) -> tuple[Parameter, ...]:
+        """The parameters, and then each code as one that varies by series."""
+        ends = (-CODE_SPAN / 2, CODE_SPAN / 2)
+        return (*self.parameters, *(Parameter(key, *ends, varies="series") for key in self.equations.codes))

@@ -128,7 +128,7 @@ class Gallery:
     def landscapes(self, results: dict[str, Any]) -> list[dict[str, Any]]:
         """Each regularizer's entry of the results, with its `name`, its `atlas` and its `values` on that."""
         context, entries = self.fit.context, results["regularizers"]
-        if not self.fit.adapt:
+        if not (self.fit.adapt and context.space.count):
             return []
         placed = dict([item for item in entries.items() if "on" in item[1]][-MOST_PLACED:])
         if any(parameter.per == "window" for parameter in context.system.parameters):

@@ -29,7 +29,7 @@ from greyscape.model import structure
 from greyscape.model.absorption import additive_nets
 from greyscape.model.caching import Cache, once
 from greyscape.model.edits import Shape
-from greyscape.model.equations import Point
+from greyscape.model.equations import Point, codes_at
 from greyscape.model.predictors import Simulation
 from greyscape.model.structure import Model
 from greyscape.study.candidates import Candidate, candidates
@@ -131,6 +131,7 @@ class Bench:
         known |= dict(zip(eq.constants, self.context.system.constants, strict=True))
         known |= {"t": points.t[spread], HIDDEN_NAME: 0.0}
         known |= dict(zip((*eq.states, HIDDEN_NAME), np.moveaxis(points.states, 1, 0), strict=False))
+        known |= {key: own[spread] for key, own in codes_at(eq, points.auxiliary).items()}
         known |= dict(zip(eq.inputs, np.moveaxis(points.inputs, 1, 0), strict=True))
         return np.array([np.broadcast_to(evaluate(own, known, _NUMPY), shape) for own in self._written_out])
 

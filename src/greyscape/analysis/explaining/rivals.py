@@ -300,7 +300,7 @@ def _details(best: Judged, found: Range) -> dict[str, Any]:
     posterior, context, intervals = best.posterior, best.fit.context, best.intervals
     starts = quantities.starts(posterior.curvature, posterior.half_widths)
     derived = {}
-    if context.system.derived:
+    if context.system.derived and context.space.count:
         values = quantities.derived(context, best.scaled)
         ends = values.around(posterior.half_widths(posterior.curvature.by_entries(values.slopes)))
         derived = {key: ends.entry(k) for k, key in enumerate(values.names)}

@@ -271,7 +271,7 @@ class Screen:
         others = (0, *range(2, local.values.ndim))
         sizes = np.sqrt(np.mean(local.values**2, axis=others, keepdims=True))
         weights = np.where(sizes > 0, 1 / sizes, 0.0)
-        columns = (local.by_parameters * weights[..., None]).reshape(-1, local.by_parameters.shape[-1])
+        columns = (local.by_parameters * weights[..., None]).reshape(local.by_sites[..., 0].size, -1)
         return basis_of(columns), weights
 
 

@@ -142,7 +142,8 @@ def _covariate(search: Search, judged: Judged) -> Iterator[Amendment]:
     ]
     elsewhere, slopes = set().union(*(own.names() for own in others)), _slopes(judged)
     for (place, index), (column, values) in itertools.product(
-        enumerate(context.population.varying), context.data.covariates.items()
+        enumerate(k for k in context.population.varying if k < context.space.count),
+        context.data.covariates.items(),
     ):
         parameter = context.system.parameters[index]
         if parameter.name in elsewhere or column in eq.inputs or not np.ptp(values):
