@@ -5,7 +5,6 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from concurrent.futures import as_completed
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, partial
@@ -26,7 +25,7 @@ from greyscape.store.files import write_atomically, write_together
 from greyscape.study.errors import StudyError
 from greyscape.study.keys import override, plain
 from greyscape.study.study import Study
-from greyscape.workers import on_processes, usable_cores
+from greyscape.workers import on_cluster, on_processes, usable_cores
 
 _NUMBERS = ["estimate", "low", "high", "allowed_low", "allowed_high", "theory_only"]
 _CRITERIA = {"theory_aic": "theory", "hybrid_aic": "hybrid"}
@@ -146,28 +145,7 @@ def _run_all(due: list[_Job], jobs: int | None, scheduler: str | None) -> Genera
     packed = cache(_pack)
     calls = {job: partial(_run, *packed(job.study), job.seed) for job in due}
     if calls:
-        yield from _on_cluster(calls, scheduler) if scheduler else on_processes(calls, jobs or usable_cores())
-
-
-def _on_cluster(calls: Mapping[_Job, partial[Any]], scheduler: str) -> Iterator[tuple[_Job, Any]]:
-    try:
-        from distributed import Client, KilledWorker
-
-        client = Client(scheduler, set_as_default=False)
-    except ImportError:
-        raise StudyError("A scheduler needs Dask. Install greyscape with its `dask` extra.") from None
-    except (OSError, ValueError) as error:
-        raise StudyError(f"No Dask scheduler answers at {scheduler}: {error}\nCheck the address.") from None
-    with client:
-        executor = client.get_executor(pure=False)
-        futures = {executor.submit(call.func, *call.args): job for job, call in calls.items()}
-        try:
-            for future in as_completed(futures):
-                died = isinstance(future.exception(), KilledWorker)  # Dask has tried it on other workers.
-                yield futures[future], None if died else future.result()
-        finally:
-            for future in futures:
-                future.cancel()
+        yield from on_cluster(calls, scheduler) if scheduler else on_processes(calls, jobs or usable_cores())
 
 
 def _pack(study: Study) -> tuple[Study, dict[str, bytes]]:

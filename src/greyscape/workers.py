@@ -1,4 +1,4 @@
-"""Local processes for independent jobs. A death costs only one job, and none outlives its parent."""
+"""Independent jobs on local processes, or on a Dask cluster. A death costs only one job."""
 
 import contextlib
 import os
@@ -7,11 +7,14 @@ import tempfile
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, as_completed, wait
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from typing import Any
+
+from greyscape.study.errors import StudyError
 
 ATTEMPTS = 2
 """A process may die by bad luck. If the next one dies of the same job, the job is the likely cause."""
@@ -53,6 +56,28 @@ def on_processes[Key](calls: Mapping[Key, Callable[[], Any]], processes: int) ->
                 else:
                     yield key, None
         pools.close()  # All is done, so the processes end in their own time, before the lifeline is cut.
+
+
+def on_cluster[Key](calls: Mapping[Key, partial[Any]], scheduler: str) -> Iterator[tuple[Key, Any]]:
+    """As `on_processes`, on the workers of the Dask scheduler at this address."""
+    try:
+        from distributed import Client, KilledWorker
+
+        client = Client(scheduler, set_as_default=False)
+    except ImportError:
+        raise StudyError("A scheduler needs Dask. Install greyscape with its `dask` extra.") from None
+    except (OSError, ValueError) as error:
+        raise StudyError(f"No Dask scheduler answers at {scheduler}: {error}\nCheck the address.") from None
+    with client:
+        executor = client.get_executor(pure=False)
+        futures = {executor.submit(call.func, *call.args): job for job, call in calls.items()}
+        try:
+            for future in as_completed(futures):
+                died = isinstance(future.exception(), KilledWorker)  # Dask has tried it on other workers.
+                yield futures[future], None if died else future.result()
+        finally:
+            for future in futures:
+                future.cancel()
 
 
 def _submit(pool: ProcessPoolExecutor, call: Callable[[], Any]) -> Future[Any]:

@@ -11,6 +11,7 @@ from greyscape.model.structure import Model
 from greyscape.study.errors import listed
 from greyscape.study.formulas import parse
 
+DESIGN = "`greyscape design` plans the experiment."
 MORE_THAN_A_TERM = (
     "Look for what no net here can supply: another state, an input, a dependence on time, series "
     "that differ, "
@@ -46,7 +47,10 @@ def narrowing(model: Model, terms: dict[str, list[dict[str, Any]]]) -> str:
     if not has_factors(model):
         steps.append(f"say how it vanishes, as in {x}*net({x}) or {x}^2*net({x})")
     steps.append("write it as a formula with a parameter of its own")
-    return f"The nets can make up for it. Say what you know of the missing term: {'; or '.join(steps)}."
+    return (
+        f"The nets can make up for it. Say what you know of the missing term: {'; or '.join(steps)}. Or "
+        f"measure more: {DESIGN}"
+    )
 
 
 def suggestion(terms: dict[str, list[dict[str, Any]]]) -> str:
@@ -64,7 +68,8 @@ def disagreement(
         return None
     shown = sorted({0, int(values.argmin()), int(values.argmax())})
     cases = "; ".join(f"{name} = {values[k]:.3g} if {explanations[k].condition}" for k in shown)
-    step = "More data would tell them apart, most of all from starts and inputs beyond those tried so far."
+    step = f"Data from other starts and inputs would tell them apart. {DESIGN}"
     if any("state" in explanations[k].kinds for k in shown):
         step = "Measuring the hidden state would tell them apart; more of the same measurements may not."
+        step += f" {DESIGN}"
     return f"Explanations that fit about as well disagree: {cases}. {step}"

@@ -97,16 +97,16 @@ class Band:
                 ends[:, observations.row[own.index], k] = np.hypot(noise, fit) * [[-1], [1]]
         return ends
 
-    def samples(self) -> Float[np.ndarray, "draws rows measured"]:
-        """The model, simulated under each draw."""
+    def samples(self) -> list[Fitted]:
+        """The model under each draw."""
         (objective, solution), own = self.ahead.fitted, self._warmed
         unknowns, changes, found = objective.unknowns(solution), self._changes(objective, own), []
         for k, change in enumerate(changes.T):
             drawn = objective.solution(solution, unknowns, (unknowns.vector + change).clip(*unknowns.bounds))
             if effects := solution.effects:
                 drawn = replace(drawn, effects=effects._replace(values=effects.values + own.effects[:, k]))
-            found.append(objective.layout.by_row(objective.simulate(drawn).predicted))
-        return np.array(found)
+            found.append(Fitted(objective, drawn))
+        return found
 
     @once
     def _posterior(self) -> Posterior:

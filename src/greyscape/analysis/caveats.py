@@ -62,7 +62,8 @@ def _of_groups(predicted: Predicted) -> Iterator[str]:
 def _of_starts(source: Context, context: Context) -> Iterator[str]:
     """A start that `[initial]` gives is that of one time, which new data may not begin at."""
     usual, origins = source.data.origin, context.data.origin
-    if any(start.formula for start in source.system.initial) and not np.ptp(usual):
+    kept = zip(source.system.initial, context.system.initial, strict=True)
+    if any(start.formula and start == now for start, now in kept) and not np.ptp(usual):
         for series in np.flatnonzero(origins != usual[0])[:1]:
             yield (
                 f"In series {quoted(context.data.labels[series])}, [initial] applies at its first row, t = "

@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
+from greyscape.analysis.estimates import lowest, surface_of
 from greyscape.analysis.explained import as_theory, best_of, restated_for
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit, second_order
@@ -14,6 +16,7 @@ from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.stages import network_alone
 from greyscape.fitting.unknowns import PARAMETERS
 from greyscape.study.errors import StudyError, quoted
+from greyscape.study.regularizers import parse_regularizer
 
 
 class Choice(NamedTuple):
@@ -44,6 +47,21 @@ def part(fit: Fit, using: str) -> Fitted:
         return fit.theory
     fit.require_nets(f"predict with the {using}")
     return fit.forecast if using == "hybrid" else network_alone(fit)
+
+
+def reported(fit: Fit, fitted: Fitted) -> Float[np.ndarray, " parameters"]:
+    """The common values. Along a parameter that the hybrid absorbs exactly, the study's belief decides."""
+    (objective, solution), context = fitted, fit.context
+    simulated = context.space.mean @ solution.scaled
+    if (
+        not (objective is fit.forecast.objective and solution.correction)
+        or fit.trained
+        or not fit.adaptation.shifted.any()
+    ):
+        return simulated
+    belief = parse_regularizer(context.spec.belief, context.system)
+    decided, undecided = lowest(surface_of(fit, belief), fit.directions)
+    return np.where(fit.adaptation.shifted & ~undecided, decided, simulated)
 
 
 def chosen(fit: Fit, using: str, at: Mapping[str, float]) -> Fitted:

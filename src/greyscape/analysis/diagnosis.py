@@ -226,6 +226,8 @@ class HybridDiagnosis(Diagnosis):
     def restriction_test(self) -> missing.Test | None:
         if not self.fit.hybrid or not restricted(model := self.fit.hybrid.objective.model):
             return None
+        if self.fit.reactions:  # The screen has looked at all the others.
+            return None
         # Training leaves errors of its own, which say nothing against nets that may use every variable.
         every = len(visible(model)) == len(model.equations.states + model.equations.inputs)
         correction = self.fit.forecast.solution.correction
@@ -244,9 +246,13 @@ class HybridDiagnosis(Diagnosis):
 
     @property
     def _tested(self) -> list[float]:
-        found, test = super().p_values, self.test
-        if test.p_value <= thresholds.DETECTED and test.size > thresholds.ROUNDING:
-            found.append(test.p_value)
+        found = super().p_values
+        if self.fit.reactions:  # The nets were put where they gain most, which the test knows nothing of.
+            return found + [
+                own["p_value"] for own in self.fit.reactions[:1] if own["p_value"] <= thresholds.DETECTED
+            ]
+        if self.test.p_value <= thresholds.DETECTED and self.test.size > thresholds.ROUNDING:
+            found.append(self.test.p_value)
         if self.restriction_test and self.restriction_fails:
             found.append(self.restriction_test.p_value)
         return found
@@ -277,7 +283,13 @@ class HybridDiagnosis(Diagnosis):
         opaque = any(node.op == "call" for node in context.system.equations.nodes())
         if not (fit.hybrid and context.spec.analysis.explain) or opaque:
             return Explanations()
-        return Explainer(self._searched, _as_it_stands).explain(fit).explanations
+        return self.searched().explanations
+
+    def searched(self) -> Answer:
+        """With the fitted rivals, which a saved fit does not hold."""
+        return self.fit.variants.get(
+            "search", lambda: Explainer(self._searched, _as_it_stands).explain(self.fit)
+        )
 
     def _searched(self, fit: Fit) -> Found:
         """The search of this fit, or of an amended one."""
@@ -287,7 +299,12 @@ class HybridDiagnosis(Diagnosis):
             self.estimate.formula if is_structural(self.estimate.formula) and not self.belief_fails else None
         )
         found = explain(fit, misfits=bool(self._tested), restricted=self._restricts, belief=belief)
-        if (self._restricts or belief) and not found.explanations.at_noise and self.misfit.fails.any():
+        if (
+            (self._restricts or belief)
+            and not fit.reactions
+            and not found.explanations.at_noise
+            and self.misfit.fails.any()
+        ):
             # What is missing is beyond any net, so the data have not accepted the study's.
             wider = explain(fit, misfits=True, restricted=False, belief=None)
             return wider if wider.explanations.at_noise else found
@@ -451,7 +468,11 @@ class HybridDiagnosis(Diagnosis):
         ratios = dict(zip(found["misfit"]["theory"], self.hybrid_misfit.ratio, strict=True))
         written = not as_by_default(hybrid(self.fit.context.system))
         return found | {
-            "p_value": min(self.p_values or [self.test.p_value]),
+            "p_value": min(
+                self.p_values
+                or [self.fit.reactions[0]["p_value"] if self.fit.reactions else self.test.p_value]
+            ),
+            "reactions": self.fit.reactions,
             "terms": self.terms,
             "restriction": {"contradicted": self.restriction_fails, "p_value": test.p_value}
             if test and written

@@ -156,6 +156,11 @@ def _common(diagnosis: Diagnosis) -> dict[str, Any]:
         "validation_loss_range": fit.spread,
         "predict_with": diagnosis.predict_with,
         "missing": diagnosis.summary(),
+        "search": {
+            "starts": len(fit.waterfall),
+            "reached_best": np.sum(fit.waterfall < thresholds.SAME_LOSS),
+            "waterfall": fit.waterfall / 2,
+        },
         "checks": fit.checks,
         "warnings": _warnings(diagnosis),
     }

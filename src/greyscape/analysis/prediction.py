@@ -9,7 +9,8 @@ from jaxtyping import ArrayLike, Bool, Float
 
 from greyscape.analysis import novelty
 from greyscape.analysis.bands import Band, by_lead_time
-from greyscape.analysis.choosing import chosen, part
+from greyscape.analysis.choosing import chosen, part, reported
+from greyscape.analysis.hidden import hidden_values, unmeasured
 from greyscape.analysis.refinement import Refined, refined
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import Fit
@@ -64,6 +65,20 @@ class Predicted:
     @once
     def states(self) -> Float[np.ndarray, "rows states *grid"]:
         return _by_row(self.run, self.run.trajectory.points.states)
+
+    @once
+    def _shift(self) -> Float[np.ndarray, " parameters"]:
+        """From the parameters that are simulated to those that are reported or set."""
+        space = self.fit.context.space
+        simulated = space.mean @ self.fitted.solution.scaled
+        if not unmeasured(self.fitted) or self.using != "hybrid":
+            return 0 * simulated
+        wanted = np.where(self.fit.adaptation.shifted, reported(self.fit, self._unset), simulated)
+        return space.mean @ space.with_values(wanted[space.owner], self.at) - simulated
+
+    @once
+    def hidden(self) -> dict[str, Float[np.ndarray, "rows *grid"]]:
+        return _finite(hidden_values(self.run.forecast.fitted, self.run.trajectory, self._shift))
 
     @once
     def warm(self) -> Bool[np.ndarray, " rows"]:
@@ -136,18 +151,22 @@ class Predicted:
         return given & (self.using != "hybrid")
 
     @once
-    def samples(self) -> Float[np.ndarray, "draws rows measured"]:
-        """Curves that the fit finds as likely as `values`, without the measurements' noise."""
+    def samples(self) -> list[dict[str, Float[np.ndarray, " rows"]]]:
+        """Curves of every name that the fit finds as likely as `values`, without the measurements' noise."""
         if not self.draws:
-            return np.zeros((0, *self.values.shape))
+            return []
         trained = self.using == "hybrid" and self.fit.trained
         if self.context.data.grid or self.using == "network" or trained:
             raise StudyError(
                 "draws: there are none for a field, the network alone, or a network that is trained on "
                 "minibatches.\nLeave them out, or predict with the theory."
             )
-        found = Band(self._unset, self.run.forecast, self._given, self.draws).samples()
-        return np.where(np.isfinite(found), found, np.nan)
+        names, found = self.context.system.equations.measured, []
+        for drawn in Band(self._unset, self.run.forecast, self._given, self.draws).samples():
+            path = drawn.objective.simulate(drawn.solution)
+            measured = dict(zip(names, drawn.objective.layout.by_row(path.predicted).T, strict=True))
+            found.append(_finite(measured | hidden_values(drawn, path, self._shift)))
+        return found
 
     @once
     def band(self) -> Float[np.ndarray, "2 rows measured *grid"] | None:
@@ -182,6 +201,10 @@ class Predicted:
     @property
     def table_rmse(self) -> dict[str, float | None]:
         return rmse(self.context, *self.table_errors)
+
+
+def _finite(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {key: np.where(np.isfinite(own), own, np.nan) for key, own in columns.items()}
 
 
 def _errors(run: Refined) -> Errors:

@@ -14,7 +14,7 @@ from greyscape.model.predictors import Simulation
 from greyscape.model.simulation import Trajectory
 
 SHARE, DIGITS = 0.02, 1e-5
-"""A finer solver may move a prediction by this share of the noise, and this share of its own size."""
+"""A prediction is not accurate if a finer solver moves it by this share of the noise, and of its size."""
 SHARE_WITH_NETS, DIGITS_WITH_NETS = 0.5, 1e-3
 """The same for a hybrid, whose net has taken up the solver's small errors along with the missing term."""
 FINER_LEVELS = 4
@@ -68,7 +68,8 @@ def refined(fitted: Fitted, context: Context, segments: Segments, warmup: Warmup
     noise = np.median(own.data.sd[own.used], axis=0) * np.maximum(
         share * fitted.solution.noise, digits * own.scale
     )
-    noise = noise.reshape(-1, *[1] * len(context.data.grid))
+    spread = np.median(own.data.sd[own.used], axis=0) * own.scale
+    noise, spread = (part.reshape(-1, *[1] * len(context.data.grid)) for part in (noise, spread))
 
     def attempt(solver: Simulation) -> tuple[Forecast, Trajectory]:
         ahead = forecast(
@@ -77,13 +78,20 @@ def refined(fitted: Fitted, context: Context, segments: Segments, warmup: Warmup
         return ahead, ahead.fitted.objective.simulate(ahead.fitted.solution)
 
     ahead, trajectory = attempt(fitted.objective.predictor)
-    for solver in _finer(fitted):
+    for solver in _finer(ahead.fitted):
         objective, solution = ahead.fitted
         finer = own.stabilised(replace(objective, predictor=solver).simulate(solution).predicted, 2)
-        close = np.abs(finer - own.stabilised(trajectory.predicted, 2)) <= noise + DIGITS * np.abs(finer)
-        moved = ~close.reshape(*close.shape[:2], -1).all(axis=2) & (objective.layout.segment >= 0)
+        change = np.abs(finer - own.stabilised(trajectory.predicted, 2))
+        moved, short = (
+            ~(change <= allowed).reshape(*change.shape[:2], -1).all(axis=2) & (objective.layout.segment >= 0)
+            for allowed in (
+                noise + DIGITS * np.abs(finer),
+                own.plan.predicted_share * (spread + np.abs(finer) / 10),
+            )
+        )
         unsettled = np.isin(np.arange(len(unsettled)), objective.layout.rows[moved])
-        if not moved.any():
+        # Digits beyond the noise are worth finer steps, but not another method.
+        if not (moved.any() or (short.any() and solver.method == objective.predictor.method)):
             break
         ahead, trajectory = attempt(solver)
     return _with_unresolved(ahead, trajectory, unsettled)

@@ -2,6 +2,11 @@
 
 from typing import NamedTuple
 
+from greyscape.analysis.advice import DESIGN
+
+TRUSTED = ("stable", "explained")
+"""The verdicts of a parameter that can be used."""
+
 
 class Evidence(NamedTuple):
     """All that one verdict is drawn from."""
@@ -50,7 +55,7 @@ def judge(evidence: Evidence) -> tuple[str, str]:
     if evidence.unidentifiable:
         return "not_identifiable", (
             f"{lead}These data cannot tell it, whatever is missing: {evidence.unidentifiable}. "
-            "Fix a parameter that you know, narrow a range, or measure more of the states."
+            f"Fix a parameter that you know, narrow a range, or measure more of the states. {DESIGN}"
         )
     if evidence.at_bound:
         return "at_bound", (
@@ -73,7 +78,7 @@ def judge(evidence: Evidence) -> tuple[str, str]:
     if wide:
         return "too_little_data", (
             "These data cannot pin it down while something may be missing. Measure more, over a wider range "
-            "of conditions, or say more of what may be missing."
+            f"of conditions, or say more of what may be missing. {DESIGN}"
         )
     if evidence.negligible:
         return "stable", f"{use} This holds provided that {evidence.rests_on}."

@@ -23,8 +23,8 @@ class Admitted(NamedTuple):
     """How many those are."""
 
 
-def admit(study: Study) -> Admitted:
-    system, data = load(study)
+def admit(study: Study, *, to_fit: bool = True) -> Admitted:
+    system, data = load(study, to_fit=to_fit)
     if study.spec.fit.adapt == "exact" and not all(valid := absorbed(system, hybrid(system))):
         name = system.equations.parameters[valid.index(False)]
         raise StudyError(

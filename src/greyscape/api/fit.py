@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from greyscape.analysis import placing
-from greyscape.analysis.choosing import choice, part
+from greyscape.analysis import placing, scenarios
+from greyscape.analysis.choosing import choice, part, reported
 from greyscape.analysis.estimates import surface_of
 from greyscape.analysis.explained import default_model, explanations_of
 from greyscape.analysis.prediction import Predicted
 from greyscape.analysis.surface import Surface
+from greyscape.api import exporting
 from greyscape.api.admission import admit
 from greyscape.api.landscape import Landscape
 from greyscape.api.numerics import computing
@@ -29,6 +31,7 @@ from greyscape.fitting import search
 from greyscape.fitting.adaptation import Adaptation
 from greyscape.fitting.context import Context
 from greyscape.fitting.monitor import Monitor, Reporter
+from greyscape.fitting.objective import Fitted
 from greyscape.fitting.stages import Job, fit_study
 from greyscape.model.fitted import FittedModel, Numbers
 from greyscape.model.terms import Terms
@@ -117,13 +120,27 @@ class Fit:
         warmup: int | None = None,
         overrides: Overrides = (),
         draws: int = 0,
+        *,
+        start: Mapping[str, float] | None = None,
+        until: Any = None,
+        step: float | None = None,
+        inputs: Mapping[str, Any] | None = None,
     ) -> Prediction:
         """Simulate each series of `data` from its start. Without `data`, those of the fit.
 
         `using` is "explanation", "theory", "hybrid" or "network", and by default `predict_with`. `at` sets
-        parameters. Hidden starts are estimated from the first `warmup` rows. `overrides` change keys of
-        `[data]`. `draws` adds so many curves that are as likely, each with its own values for a new series.
+        parameters, and `start` states. Other starts are estimated from the first `warmup` rows. `overrides`
+        change keys of `[data]`. `draws` adds so many curves that are as likely.
+
+        In place of `data`, `until` is the end of one series with a row every `step`, or a list of its times.
+        Each of its `inputs` is a number, a formula of `t`, or a value for each time.
         """
+        if until is None and (step is not None or inputs):
+            raise StudyError(
+                "`step` and the inputs are those of a simulation with no data. Give `until` too."
+            )
+        if until is not None and data is not None:
+            raise StudyError("Give data to predict, or `until`. The data have times of their own.")
         if not (isinstance(draws, int | np.integer) and 0 <= draws <= limits.DRAWS):
             raise StudyError(f"draws: give a whole number up to {limits.DRAWS:,}.")
         if warmup is not None and not (isinstance(warmup, int | np.integer) and warmup >= 1):
@@ -134,15 +151,18 @@ class Fit:
         if data is not None:
             context = replace(context, data=self._read(data, overrides), only=None)
         using = using or self.predict_with
-        predicted = Predicted(*choice(self.core, using, context), dict(at or {}), warmup, draws)
+        core, which, context = choice(self.core, using, context)
+        if until is not None:
+            context = scenarios.on_a_grid(part(core, which), until, step, inputs or {}, start or {})
+        context = scenarios.with_constants(scenarios.starting_at(context, start or {}), at or {})
+        at = {key: own for key, own in (at or {}).items() if key not in context.system.equations.constants}
+        predicted = Predicted(core, which, context, at, warmup, draws)
         predicted.fitted  # noqa: B018  A wrong model or value is refused here, and not on first use.
         return Prediction(using, predicted)
 
-    @computing()
-    def model(self, using: str | None = None) -> FittedModel:
-        """The model that `predict` simulates, as functions. A parameter with `per` takes its common value."""
-        core, using, context = choice(self.core, using or self.predict_with, self.core.context)
-        (objective, solution), equations = part(core, using), context.system.equations
+    def _pointwise(self, using: str) -> tuple[Fitted, Numbers]:
+        core, using, context = choice(self.core, using, self.core.context)
+        (objective, solution), equations = (fitted := part(core, using)), context.system.equations
         for lacks, what in (
             (equations.grid, "a grid"),
             (equations.delays, "a delay"),
@@ -152,18 +172,28 @@ class Fit:
                 raise StudyError(
                     f"A model with {what} is no function of one point's states and inputs. Use `predict`."
                 )
-        simulated = reported = core.context.space.mean @ solution.scaled
-        if (
-            objective is core.forecast.objective
-            and solution.correction
-            and core.adaptation.shifted.any()
-            and not core.trained
-        ):
-            estimate = self.landscape(self.study.spec.belief).estimate
-            decided = core.context.space.scaled(np.array(list(estimate.values()), float))
-            reported = np.where(core.adaptation.shifted & np.isfinite(decided), decided, simulated)
-        numbers = Numbers(core.context.setting, solution.correction, simulated, reported, solution.auxiliary)
-        return FittedModel(objective.model, numbers)
+        simulated = core.context.space.mean @ solution.scaled
+        return fitted, Numbers(
+            core.context.setting, solution.correction, simulated, reported(core, fitted), solution.auxiliary
+        )
+
+    @computing()
+    def model(self, using: str | None = None) -> FittedModel:
+        """The model that `predict` simulates, as functions. A parameter with `per` takes its common value."""
+        fitted, numbers = self._pointwise(using or self.predict_with)
+        return FittedModel(fitted.objective.model, numbers)
+
+    @computing()
+    def export(self, path: Pathlike, using: str | None = None) -> str:
+        """Write that model as a NumPy module (.py), a MATLAB function (.m) or SBML (.xml); and say which it
+        is.
+
+        It replaces an earlier export, and no other file.
+        """
+        exporting.claim(path := Path(path))
+        using = using or self.predict_with
+        exporting.export(path, *self._pointwise(using), using, self.study.spec.title)
+        return using
 
     @computing()
     def save(self, path: Pathlike) -> None:
@@ -202,10 +232,10 @@ def as_study(study: Study | Pathlike) -> Study:
     return study if isinstance(study, Study) else Study.read(study)
 
 
-def _context(study: Study, seed: int) -> Context:
+def context_of(study: Study, seed: int, *, to_fit: bool = True) -> Context:
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise StudyError("seed: give a whole number from 0.")
-    system, data, _ = admit(study)
+    system, data, _ = admit(study, to_fit=to_fit)
     return Context.of(study.spec, system, data)
 
 
@@ -216,18 +246,20 @@ def fit(
     *,
     progress: Progress | None = None,
     checkpoint: Pathlike | None = None,
+    scheduler: str | None = None,
 ) -> Fit:
     """Fit a study, or the one in a TOML file. The same seed gives the same fit.
 
     A long fit keeps its state in the file `checkpoint`, and resumes from it. A study with functions or a
-    network of your own never does, since a change in them cannot be seen.
+    network of your own never does, since a change in them cannot be seen. With the address of a Dask
+    `scheduler`, its workers polish the search's starts.
     """
     study = as_study(study)
-    context = _context(study, seed)
+    context = context_of(study, seed)
     with _watching(progress) as monitor:
         if checkpoint is not None and study.callables is None and study.network is None:
             monitor = Checkpoints(Path(checkpoint), context, int(seed), monitor)
-        return Fit(study, fit_study(context, Job(int(seed), monitor, study.network)))
+        return Fit(study, fit_study(context, Job(int(seed), monitor, study.network, scheduler)))
 
 
 @contextmanager
@@ -250,11 +282,23 @@ def _watching(progress: Progress | None) -> Generator[Monitor]:
 @computing()
 def fit_theory(study: Study | Pathlike, seed: int = 0) -> dict[str, float]:
     """The maximum-likelihood parameters of the theory alone, with no network and no verdict."""
-    context = _context(as_study(study), seed)
+    context = context_of(as_study(study), seed)
     scaled = search.fit_theory(context, Job(int(seed), Monitor()).rng(0)).fitted.solution.scaled
     return dict(
         zip(context.space.names, context.space.values(scaled, context.space.owner).tolist(), strict=True)
     )
+
+
+def _theory_at(study: Study | Pathlike, at: Mapping[str, float] | None) -> Fitted:
+    context = context_of(as_study(study), 0, to_fit=False)
+    space = context.space
+    guesses = {key: p.guess for key, p in context.spec.parameters.items() if p.guess is not None}
+    scaled = space.with_values(space.with_values(np.full(len(space.owner), np.nan), guesses), at or {})
+    if unset := [space.names[k] for k in np.flatnonzero(np.isnan(scaled))]:
+        raise StudyError(
+            f"at: there is no value for {listed(unset)}. Give each one in `at`, or a `guess` in the study."
+        )
+    return search.fit_at(context, scaled)
 
 
 @computing()
@@ -263,16 +307,22 @@ def log_likelihood(study: Study | Pathlike, at: Mapping[str, float] | None = Non
 
     Noise levels and starts that the study leaves unknown take their most likely values.
     """
-    context = _context(as_study(study), 0)
-    space = context.space
-    guesses = {key: p.guess for key, p in context.spec.parameters.items() if p.guess is not None}
-    scaled = space.with_values(space.with_values(np.full(len(space.owner), np.nan), guesses), at or {})
-    if unset := [space.names[k] for k in np.flatnonzero(np.isnan(scaled))]:
-        raise StudyError(
-            f"at: there is no value for {listed(unset)}. Give each one in `at`, or a `guess` in the study."
-        )
-    objective, solution = search.fit_at(context, scaled)
+    objective, solution = _theory_at(study, at)
     return objective.log_likelihood(solution) if np.isfinite(solution.loss) else -np.inf
+
+
+@computing()
+def simulate(study: Study | Pathlike, at: Mapping[str, float] | None = None) -> pd.DataFrame:
+    """The theory at those same values, with no fit: `series`, `t` and each measured name, by row of the
+    data."""
+    objective, solution = _theory_at(study, at)
+    data, names = objective.context.data, objective.context.system.equations.measured
+    if data.grid:
+        raise StudyError("`simulate` gives a table, and the study is of a field. Use `predict` on a fit.")
+    values = objective.layout.by_row(objective.simulate(solution).predicted)
+    places = {"series": np.array(data.labels)[data.series], "t": objective.context.times}
+    table = pd.DataFrame(places | dict(zip(names, values.T, strict=True)), index=data.source)
+    return table[data.source >= 0].sort_index()
 
 
 def load(path: Pathlike, study: Study | None = None) -> Fit:

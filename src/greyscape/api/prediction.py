@@ -83,20 +83,21 @@ class Prediction:
             self._ours(f"axis{axis}"): np.tile(index.ravel(), len(rows))
             for axis, index in enumerate(np.indices(data.grid))
         }
-        named = {key: column[rows].ravel() for key, column in (self._named() | self._band()).items()}
+        more = self._band() | self._predicted.hidden | self._draws()
+        named = {key: column[rows].ravel() for key, column in (self._named() | more).items()}
         return pd.DataFrame(spread(self._places()) | axes | named | spread(self._flags()))
 
     @cached_property
     @computing()
     def arrays(self) -> dict[str, np.ndarray]:
-        """Each measured name as (series, time, *grid), and `t` and the flags as (series, time). NaN pads."""
+        """Each name as (series, time, *grid), and `t` and the flags as (series, time). NaN pads."""
         context = self._predicted.context
         data, series = context.data, context.series
         place = np.arange(len(series)) - data.offsets[series]
-        ours = {"t": data.time + data.origin[series]} | self._band() | self._flags()
+        ours = {"t": context.times} | self._band() | self._draws() | self._flags()
         arrays = {self._ours("series"): np.array(data.labels)}
         for key, column in (
-            {self._ours(key): column for key, column in ours.items()} | self._named()
+            {self._ours(key): column for key, column in ours.items()} | self._named() | self._predicted.hidden
         ).items():
             shape = (len(data.labels), place.max() + 1, *column.shape[1:])
             arrays[key] = np.zeros(shape, bool) if column.dtype == bool else np.full(shape, np.nan)
@@ -106,13 +107,14 @@ class Prediction:
     def _ours(self, key: str) -> str:
         """The user's names keep their spelling, and a column of ours that has the same gives way."""
         equations = self._predicted.context.system.equations
-        return self._ours(f"{key}_") if key in equations.measured + equations.inputs else key
+        taken = (*equations.states, *equations.inputs, *dict(equations.definitions))
+        return self._ours(f"{key}_") if key in taken else key
 
     def _places(self) -> Columns:
         context = self._predicted.context
         data, series, unit = context.data, context.series, context.spec.data.time_unit
         places: Columns = {"series": np.array(data.labels, object)[series]}
-        if (times := data.time + data.origin[series]).any() or context.dynamic:
+        if (times := context.times).any() or context.dynamic:
             places["t"] = times
         if data.stamps:
             zoned = pd.Timestamp(data.stamps[0]).tz is not None
@@ -131,18 +133,17 @@ class Prediction:
 
     def _band(self) -> Columns:
         band, names = self._predicted.band, self._predicted.context.system.equations.measured
-        draws = {
-            f"{key}_draw{number}": sample[:, k]
-            for k, key in enumerate(names)
-            for number, sample in enumerate(self._predicted.samples, 1)
-        }
-        ends = {
+        return {
             f"{key}_{end}": band[side, :, k]
             for k, key in enumerate(names)
             for side, end in enumerate(("low", "high"))
             if band is not None
         }
-        return ends | draws
+
+    def _draws(self) -> Columns:
+        samples = self._predicted.samples
+        names = samples[0] if samples else ()
+        return {f"{key}_draw{number}": own[key] for key in names for number, own in enumerate(samples, 1)}
 
     def _flags(self) -> Columns:
         return {"warmup": self._predicted.warm, "outside": self._predicted.outside}

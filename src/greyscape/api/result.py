@@ -3,7 +3,7 @@
 import copy
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,13 @@ import pandas as pd
 
 from greyscape.analysis.confirm import Belief, confirm
 from greyscape.analysis.confirmation import is_independent, with_confirmations
+from greyscape.analysis.designing.advice import designed
 from greyscape.analysis.entries import judged
 from greyscape.analysis.exhibits.gallery import Gallery
 from greyscape.analysis.explained import best_of
 from greyscape.analysis.findings import findings
 from greyscape.analysis.regularizers import edge_warnings, plain, regularizer_findings
+from greyscape.api.design import Design, table_of
 from greyscape.api.fit import Fit, Progress
 from greyscape.api.numerics import computing
 from greyscape.data.load import load
@@ -157,6 +159,26 @@ class Result:
         }
         results["explored"].append(logged | plain(found))
         return Result(self.fit, with_confirmations(results), self._gallery)
+
+    @computing()
+    def design(
+        self,
+        vary: Mapping[str, tuple[float, float]],
+        narrow: str | Sequence[str] = (),
+        *,
+        of: str | None = None,
+        rows: int | None = None,
+        progress: Progress | None = None,
+    ) -> Design:
+        """The next experiment, with each start, input, dose or the time "t" of `vary` within its limits.
+
+        It narrows the range `of` these parameters, "likely" or "allowed"; by default of those with no answer.
+        """
+        core, names = self.fit.core, [narrow] if isinstance(narrow, str) else narrow
+        results, experiments = designed(
+            core, judged(self._results), vary, names, of, rows, Reporter(progress)
+        )
+        return Design(results, table_of(self.fit.study, core.context, experiments))
 
     def __repr__(self) -> str:
         return terminal.summary(self._results)

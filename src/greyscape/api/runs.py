@@ -48,7 +48,14 @@ def _studies(fitted: Fit, results: dict[str, Any], out: Path, earlier: set[Path]
     return files
 
 
-def run(study: Study | Pathlike, out: Pathlike, seed: int = 0, *, progress: Progress | None = None) -> Result:
+def run(
+    study: Study | Pathlike,
+    out: Pathlike,
+    seed: int = 0,
+    *,
+    progress: Progress | None = None,
+    scheduler: str | None = None,
+) -> Result:
     """Fit and analyse, and write the saved fit, the results, the report and the explanations into `out`.
 
     The log of the earlier runs there is kept: what was tried stays tried, and fitted rows stay seen.
@@ -56,7 +63,7 @@ def run(study: Study | Pathlike, out: Pathlike, seed: int = 0, *, progress: Prog
     study, out = as_study(study), Path(out)
     Folder(out).check_writable()
     sealed = sealed_data(study)  # Read now, since the files may be edited during a long fit.
-    fitted = fit(study, seed, progress=progress, checkpoint=out / folder.CHECKPOINT)
+    fitted = fit(study, seed, progress=progress, checkpoint=out / folder.CHECKPOINT, scheduler=scheduler)
     results = analyse(fitted, progress=progress).to_dict()
     fitted = as_analysed(fitted, results)
     with Folder(out).locked(progress):

@@ -1,9 +1,10 @@
 """The commands. Each imports what it needs itself, so that `--help` and `check` never wait for JAX."""
 
 import contextlib
+import re
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -30,7 +31,11 @@ RunFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that `run` 
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the study; may be repeated.")
 ]
-AsJson = Annotated[bool, Option("--json", help="Print results.json instead of the table.")]
+Model = Annotated[
+    str | None,
+    Option("--with", metavar="explanation|hybrid|theory", help="Default: `predict_with` of the results."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON instead of the tables.")]
 
 
 def _warn(warnings: Iterable[str]) -> None:
@@ -38,12 +43,25 @@ def _warn(warnings: Iterable[str]) -> None:
         print(textwrap.fill(harmless(f"note: {warning}"), 80, subsequent_indent="      "), file=sys.stderr)
 
 
-def _named_number(text: str) -> tuple[str, float]:
-    key, _, value = text.rpartition("=")
-    with contextlib.suppress(ValueError):
-        if key.strip():
-            return key.strip(), float(value)
-    raise StudyError(f"--at: {quoted(text)} sets no number. Write NAME=VALUE, as in g=9.81.")
+def _assigned[Value](
+    option: str, texts: list[str] | None, read: Callable[[str], Value], like: str
+) -> dict[str, Value]:
+    """From NAME=VALUE, repeated. A label in brackets may hold an = too."""
+    found = {}
+    for text in texts or ():
+        parts = re.fullmatch(r"\s*([^=\[]+?(?:\[.*\])?)\s*=(.+)", text, re.DOTALL)
+        with contextlib.suppress(ValueError):
+            if parts:
+                found[parts[1]] = read(parts[2])
+                continue
+        raise StudyError(f"{option}: {quoted(text)} sets no number. Write NAME=VALUE, as in {like}.")
+    return found
+
+
+def _limits(text: str) -> tuple[float, float]:
+    """One number is both ends."""
+    low, colon, high = text.partition(":")
+    return float(low), float(high if colon else low)
 
 
 def _print_version(asked: bool) -> None:
@@ -73,6 +91,18 @@ def example(
         print(f"Wrote {path.parent}. Next: greyscape run {path}")
 
 
+@app.command("import")
+def import_model(
+    source: Annotated[
+        Path, Argument(metavar="PROBLEM.yaml|MODEL.xml", help="A PEtab problem, or an SBML model.")
+    ],
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to write study.toml and data.csv.")],
+) -> None:
+    """Write a PEtab problem or an SBML model as a study with its data."""
+    path = gs.import_model(source, folder, lambda note: _warn([note]))
+    print(harmless(f"Wrote {path.parent}. Next: greyscape run {path}"))
+
+
 @app.command()
 def check(study: StudyFile, settings: Settings = None) -> None:
     """Read a study and its data, and say what was understood."""
@@ -89,13 +119,16 @@ def run(
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: the study's name with .out.")] = None,
     seed: Annotated[int, Option(min=0, help="Of the starts, the validation rows and the training.")] = 0,
     settings: Settings = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Of a Dask scheduler, for the search's starts.")
+    ] = None,
     json: AsJson = False,
 ) -> None:
     """Fit a study, judge its parameters, and write the report."""
     read = gs.Study.read(study, settings or ())
     out = out or study.with_suffix(".out")
     with shown() as progress:
-        result = gs.run(read, out, seed, progress=progress)
+        result = gs.run(read, out, seed, progress=progress, scheduler=scheduler)
     _warn(result.to_dict()["warnings"])
     print(result.to_json() if json else f"{result}\n\nReport: {harmless(str(out / 'report.html'))}\n", end="")
 
@@ -132,11 +165,19 @@ def explore(
 @app.command()
 def predict(
     folder: RunFolder,
-    data: Annotated[Path, Argument(help="The file to predict.")],
+    data: Annotated[Path | None, Argument(help="The file to predict. Without one, give --until.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help=".csv or .npz. Default: print the CSV.")] = None,
-    using: Annotated[
-        str | None,
-        Option("--with", metavar="explanation|hybrid|theory", help="Default: `predict_with` of the results."),
+    using: Model = None,
+    until: Annotated[
+        float | None, Option(metavar="T", help="Simulate up to this time, with no data.")
+    ] = None,
+    step: Annotated[float | None, Option(metavar="DT", help="The time between its rows.")] = None,
+    inputs: Annotated[
+        list[str] | None,
+        Option("--input", metavar="NAME=FORMULA", help="An input of it, as a number or a formula of t."),
+    ] = None,
+    start: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Set a state's start; may be repeated.")
     ] = None,
     at: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="Set a parameter; may be repeated.")
@@ -145,13 +186,27 @@ def predict(
     draws: Annotated[int, Option(metavar="N", help="Add so many curves that are as likely.")] = 0,
     settings: Settings = None,
 ) -> None:
-    """Simulate other data with a fit, and print the error if they hold measurements."""
+    """Simulate other data or a chosen start with a fit, and print the error of any measurements."""
     from greyscape.report import tables, terminal
 
-    if out and out.exists() and data.exists() and out.samefile(data):
+    if data is None and until is None:
+        raise StudyError("Give the file to predict, or simulate without one: --until T --step DT.")
+    if out and data and out.exists() and data.exists() and out.samefile(data):
         raise StudyError(f"--out: {out} is the data to predict. Choose another file.")
-    values = dict(map(_named_number, at or ()))
-    prediction = gs.load(folder).predict(data, using, values, warmup, settings or (), draws)
+    values, starts = _assigned("--at", at, float, "g=9.81"), _assigned("--start", start, float, "x=1")
+    courses = _assigned("--input", inputs, str, "u=1")
+    prediction = gs.load(folder).predict(
+        data,
+        using,
+        values,
+        warmup,
+        settings or (),
+        draws,
+        start=starts,
+        until=until,
+        step=step,
+        inputs=courses,
+    )
     if out:
         prediction.save(out)
     else:
@@ -159,6 +214,70 @@ def predict(
     _warn(prediction.notes)
     text = terminal.prediction(prediction.using, prediction.errors)
     print(text, file=sys.stdout if out else sys.stderr)
+
+
+@app.command()
+def export(
+    folder: RunFolder,
+    to: Annotated[
+        Path, Option(metavar="FILE", help=".py for NumPy, .m for MATLAB or Octave, .xml for SBML.")
+    ],
+    using: Model = None,
+) -> None:
+    """Write a fitted model as a file that other programs run."""
+    print(f"Wrote the {gs.load(folder).export(to, using)} to {harmless(str(to))}.")
+
+
+@app.command()
+def compare(
+    studies: Annotated[list[Path], Argument(metavar="STUDY STUDY ...", help="Of the same data.")],
+    seed: Annotated[int, Option(min=0, help="Of the starts and the validation rows.")] = 0,
+    json: AsJson = False,
+) -> None:
+    """Compare theories by likelihood and held-out error, and show how their parameters move."""
+    with shown() as progress:
+        found = gs.compare(studies, seed, progress=progress)
+    print(found.to_json() if json else f"{found}\n", end="")
+
+
+@app.command()
+def design(
+    folder: RunFolder,
+    vary: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=LOW:HIGH", help="Limits of a start, an input, a dose or t; may be repeated."),
+    ] = None,
+    narrow: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A parameter to settle. Default: all that have no answer."),
+    ] = None,
+    of: Annotated[
+        str | None,
+        Option(metavar="likely|allowed", help="The range to narrow. Default: likely, if there is one."),
+    ] = None,
+    rows: Annotated[
+        int | None, Option(metavar="N", help="Default: as many as a series of the data has.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="The table to fill in. Default: print it.")
+    ] = None,
+    json: AsJson = False,
+) -> None:
+    """Plan the experiment that would best settle the parameters."""
+    from greyscape.report.tables import csv_text
+
+    limits = _assigned("--vary", vary, _limits, "x=-3:3")
+    with shown() as progress:
+        found = gs.load_result(folder).design(limits, narrow or (), of=of, rows=rows, progress=progress)
+    if out:
+        found.save(out)
+    if json:
+        print(found.to_json(), end="")
+    elif out:
+        print(f"{found}\n\nFill in {harmless(str(out))}, and add it to `file` under [data].")
+    else:
+        print("\n".join(map(harmless, csv_text(found.table).splitlines())))
+        print(found, file=sys.stderr)
 
 
 @app.command()

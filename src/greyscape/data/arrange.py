@@ -22,6 +22,7 @@ from greyscape.data.ordering import (
     with_starts,
 )
 from greyscape.data.rows import Rows
+from greyscape.data.steady import STEADY, with_settling
 from greyscape.study.errors import StudyError, counted, listed, quoted
 from greyscape.study.initial import extra_names, initial_formulas
 from greyscape.study.noise import noise_keys
@@ -87,6 +88,14 @@ def _columns(rows: Rows, study: Study, system: System, training: bool, notes: li
         columns["jump", name] = np.nan_to_num(values)
     columns |= {("input", name): rows.values[name] for name in system.equations.inputs}
     columns |= {("extra", name): rows.values[name] for name in extra_names(system)}
+    if STEADY in rows.values:
+        if not system.equations.states or system.equations.grid or rows.records:
+            raise StudyError(
+                f"{rows.at(np.abs(rows.values[STEADY]).argmax())}: the time is infinite. That stands for a "
+                "steady "
+                "state, which takes ODEs and a plain table.\nCorrect the time."
+            )
+        columns["extra", STEADY] = rows.values[STEADY]
     return columns | {("group", per): codes for per, (_, codes) in rows.groups.items()}
 
 
@@ -136,6 +145,16 @@ def _independent(columns: Columns, rows: Rows, training: bool, notes: list[str])
     return take(columns, order[np.argsort(columns[SERIES][order], kind="stable")])
 
 
+def _driving(study: Study) -> set[str]:
+    """The names that act between rows. Any other input may differ between the rows of one time."""
+    model = study.statements
+    formulas = [
+        *(model.formulas[key] for key in model.states + model.totals),
+        *(own.when for _, own in model.events),
+    ]
+    return set().union(*map(model.needs, formulas))
+
+
 def _trajectories(
     columns: Columns, rows: Rows, study: Study, system: System, training: bool, notes: list[str]
 ) -> Columns:
@@ -144,14 +163,18 @@ def _trajectories(
         columns = take(columns, np.isin(columns[SERIES], columns[SERIES][_informative(columns, "measured")]))
         if not len(columns[TIME]):
             return columns
-    start = data.start
-    if start is not None and not training and (columns[TIME] < start).any():
+    start, settling = data.start, columns.get(("extra", STEADY), np.zeros(1)) < 0
+    if start is not None and not training and ((columns[TIME] < start) & ~settling).any():
         if initial_formulas(study):
             place = rows.at(columns[SOURCE][columns[TIME].argmin()])
             raise StudyError(f"{place}: this row is before start = {start:g}. Remove it, or change `start`.")
         start = None
-    columns = in_time_order(columns if start is None else with_starts(columns, start), notes)
+    columns = columns if start is None else with_starts(columns, start)
+    if ("extra", STEADY) in columns:
+        columns["extra", STEADY] = np.nan_to_num(columns["extra", STEADY])
+    columns = in_time_order(with_settling(columns) if data.settle else columns, notes, _driving(study))
     series, time = columns[SERIES], columns[TIME]
+    settling = columns.get(("extra", STEADY), 0 * time) < 0
     for (kind, name), values in list(columns.items()):
         if kind == "input":
             gaps = np.isnan(values)[(columns[SOURCE] >= 0)].sum()
@@ -173,7 +196,7 @@ def _trajectories(
     np.fmin.at(begin, series[measured], time[measured])
     np.fmax.at(end, series[measured], time[measured])
     if start is not None:
-        if len(early := columns[SOURCE][time < start]):
+        if len(early := columns[SOURCE][(time < start) & ~settling]):
             notes.append(f"{rows.at(*early)}: before `start`, and left out.")
         begin[:] = start
     elif (
@@ -189,7 +212,7 @@ def _trajectories(
                 f"The total of {listed(names)} in a series' first row is over an unknown time, so it is not "
                 "fitted. To fit it, say when the series began with `start`."
             )
-    inside = (time >= begin[series]) & (time <= end[series])
+    inside = ((time >= begin[series]) | settling) & (time <= end[series])
     return take(columns, inside & np.isin(series, series[inside & measured]))
 
 

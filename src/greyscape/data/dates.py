@@ -75,7 +75,7 @@ def times(table: Table, index: int, data: DataSpec) -> Times:
         sample = sample[~sample.isin(MISSING)]
         textual = sample.str.contains(":").any() or any(map(_DATE.fullmatch, sample))
         if not date_format and not textual:
-            values = numbers(table, index, data.decimal)
+            values = numbers(table, index, data.decimal, finite=False)
             date_format = _compact_format(values)
             if date_format not in _COMPACT.values():
                 doubt = (
@@ -107,7 +107,7 @@ def times(table: Table, index: int, data: DataSpec) -> Times:
 
 def _compact_format(values: Float[np.ndarray, " rows"]) -> str | None:
     """The form in which every one of these numbers is a date, if there is one."""
-    values = values[~np.isnan(values)]
+    values = values[np.isfinite(values)]
     if not len(values) or values.min() <= 0 or (values % 1).any():
         return None
     digits = len(f"{values.max():.0f}")

@@ -33,8 +33,8 @@ _LAYOUT = ("sheet", "header", "skip", "separator")
 _NOTATION = ("decimal", "date_format")
 
 
-def load(study: Study) -> tuple[System, Dataset]:
-    """Read the data, and give every name its role."""
+def load(study: Study, *, to_fit: bool = True) -> tuple[System, Dataset]:
+    """Read the data, and give every name its role. Data `to_fit` must say enough for that."""
     data = study.spec.data
     source = _open(study, _by_file(study), matching.wanted_columns(study))
     layout = {_title(source, column, _key(study, column)) for column in matching.layout_columns(study)}
@@ -53,7 +53,8 @@ def load(study: Study) -> tuple[System, Dataset]:
     notes = (*dataset.notes, *repeats(unsealed, system), *outliers(unsealed, system))
     dataset = dataclasses.replace(dataset, notes=notes)
     check_usable(dataset, rows, study, system)
-    check_informative(dataset, rows.place, system)
+    if to_fit:
+        check_informative(dataset, rows.place, system)
     return system, _hashed(dataset)
 
 

@@ -30,14 +30,16 @@ def labels(table: Table, index: int) -> np.ndarray:
     return np.array([*map(tidy, distinct), ""], object)[codes]
 
 
-def numbers(table: Table, index: int, decimal: str | None) -> Float[np.ndarray, " rows"]:
-    """A column as finite numbers, with NaN for a missing cell."""
+def numbers(
+    table: Table, index: int, decimal: str | None, *, finite: bool = True
+) -> Float[np.ndarray, " rows"]:
+    """A column as numbers, with NaN for a missing cell."""
     cells = table.cells[index]
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(float, na_value=np.nan)
     else:
         values = _from_text(table, index, decimal)
-    for row in np.flatnonzero(np.isinf(values))[:1]:
+    for row in np.flatnonzero(np.isinf(values))[: int(finite)]:
         raise StudyError(
             f"{table.at(row)}: {quoted(table.title(index))} is infinite.\n"
             "Correct the value, or empty the cell if it is missing."

@@ -30,10 +30,10 @@ def moments(series: Int[np.ndarray, " rows"], time: Float[np.ndarray, " rows"]) 
     return np.cumsum(np.append(False, (np.diff(series) != 0) | (np.diff(time) != 0)))
 
 
-def in_time_order(columns: Columns, notes: list[str]) -> Columns:
+def in_time_order(columns: Columns, notes: list[str], driving: set[str]) -> Columns:
     """The rows by series and time. Replicates go by their values, so that the file's order has no effect.
 
-    Rows of one time that disagree about an input describe a step in it, and do keep the file's order.
+    Rows of one time that disagree about a `driving` input describe a step in it, and keep the file's order.
     """
     columns = take(columns, np.lexsort((columns[TIME], columns[SERIES])))
     moment = moments(columns[SERIES], columns[TIME])
@@ -45,7 +45,7 @@ def in_time_order(columns: Columns, notes: list[str]) -> Columns:
         if kind in ("input", "extra"):
             low, high = np.fmin.reduceat(values, first), np.fmax.reduceat(values, first)
             columns[kind, name] = np.where((low == high)[moment], low[moment], values)
-            step |= (low < high).reshape(len(first), -1).any(axis=1) & (kind == "input")
+            step |= (low < high).reshape(len(first), -1).any(axis=1) & (kind == "input" and name in driving)
     if step.any():
         notes.append(
             f"At {counted(int(step.sum()), 'time')}, rows of one series disagree about an input: the last in "
@@ -54,7 +54,7 @@ def in_time_order(columns: Columns, notes: list[str]) -> Columns:
     flat = [
         np.nan_to_num(values.reshape(len(moment), -1)[:, 0], nan=np.inf)
         for (kind, _), values in columns.items()
-        if kind in ("measured", "sd", "side", "extra")
+        if kind in ("measured", "sd", "side", "extra", "input")
     ]
     empty = np.sum([~present(values) for (kind, _), values in columns.items() if kind == "measured"], axis=0)
     return take(columns, np.lexsort((*flat[::-1], empty, columns[SOURCE] * step[moment], moment)))

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from greyscape.data.dates import MICROSECONDS, Times, Wrap
 from greyscape.data.sources import natural
+from greyscape.data.steady import STEADY, placed
 from greyscape.data.table import spans
 from greyscape.study.errors import StudyError, quoted
 from greyscape.study.expressions import Expr, evaluate, functions
@@ -75,6 +76,8 @@ class Rows:
                     "in every file or sheet. Write them in one way."
                 )
             self.time = np.concatenate([part.values for part in parts])
+            if np.isinf(self.time).any():
+                self.time, self.values[STEADY] = placed(self.time, self.series, data.start)
             self.wrap = next((part.wrap for part in parts if part.wrap), None)
             self.notes += [note for part in parts for note in part.notes]
             if parts[0].dates:

@@ -4,6 +4,7 @@ import numpy as np
 
 from greyscape.data.dataset import Dataset
 from greyscape.data.rows import Rows
+from greyscape.data.steady import STEADY
 from greyscape.study.errors import StudyError, counted, listed, quoted
 from greyscape.study.expressions import number
 from greyscape.study.noise import trained_by
@@ -92,6 +93,28 @@ def check_usable(dataset: Dataset, rows: Rows, study: Study, system: System) -> 
             raise StudyError(
                 f"{place}: the sd of `{name}` is missing or not above 0. Give each measurement one."
             )
+    settling = dataset.extras.get(STEADY, 0 * dataset.time) < 0
+    for place in faulty(
+        settling & ~np.isnan(dataset.measured).all(axis=tuple(range(1, dataset.measured.ndim)))
+    ):
+        raise StudyError(
+            f"{place}: nothing can be measured at the time -inf. Move it to the series' first time."
+        )
+    if settling.any() and (
+        unknown := [key for key, own in zip(equations.states, system.initial, strict=True) if not own.formula]
+    ):
+        raise StudyError(
+            f"{study.origin}, initial: the series settle before they begin, and from where is not known for "
+            f"{listed(unknown)}.\nGive each a number or a formula. Only the sums that are conserved matter."
+        )
+    if STEADY in dataset.extras and (
+        hindrances := trained_by(study)
+        + ["[process]"] * bool(equations.process)
+        + ["[windows]"] * bool(study.spec.windows)
+    ):
+        raise StudyError(
+            f"{study.origin}: steady states do not go with {listed(hindrances)}. Remove one or the other."
+        )
     for name, values in dataset.extras.items():
         for place in faulty(np.isnan(values[first]), first):
             raise StudyError(f"{place}: the study needs `{name}` in the series' first row. Fill it in.")

@@ -41,7 +41,7 @@ Allowed = Callable[[np.ndarray], np.ndarray]
 
 
 def _may_choose(context: Context) -> bool:
-    return context.spec.fit.solver == "auto" and not context.data.grid
+    return context.solver == "auto" and not context.data.grid
 
 
 def _with(objective: Objective, method: Method, level: int) -> Objective:
@@ -78,7 +78,12 @@ def _confirmed(ladder: list[Objective], solution: Solution, allowed: Allowed) ->
     Such steps cost too much with nets or on a grid. A hybrid starts from the theory's solver.
     """
     first = ladder[0]
-    if not switches_in(first.model).unlocated or first.model.active or first.context.data.grid:
+    if (
+        not switches_in(first.model).unlocated
+        or first.model.active
+        or first.context.data.grid
+        or first.context.settles is not None
+    ):
         return _coarsest(ladder, solution, allowed)
     short, shorter = (_with(first, "rk4", level) for level in (MOST_HALVINGS, MOST_HALVINGS + 1))
     limit = LATER_HALVINGS * (1 + _change(short, shorter, solution, allowed))
@@ -103,13 +108,20 @@ def _is_stiff(objective: Objective, probe: Solution) -> bool:
     return error < ABSURD or UNSTABLE * error < _with(objective, "rk4", MOST_HALVINGS).error(probe)
 
 
+def first_solver(context: Context) -> Simulation:
+    """Before any is tried."""
+    if context.dynamic and (asked := context.solver) in ("adaptive", "stiff"):
+        return Simulation(asked, SEARCH_TOLERANCE, context.step)  # type: ignore[arg-type]
+    return Simulation("rk4", 0, context.step)
+
+
 def for_search(objective: Objective, probes: list[Solution]) -> Simulation:
     """The cheapest solver that is roughly right at three in four of these places in the ranges."""
     context = objective.context
     if not context.dynamic:
         return objective.predictor
-    if (asked := context.spec.fit.solver) in ("adaptive", "stiff"):
-        return objective.predictor._replace(method=asked, level=SEARCH_TOLERANCE)
+    if (asked := first_solver(context)).method != "rk4":
+        return asked
     ladder = _ladder(objective, "rk4")
     probes = [probe for probe in probes if _resolved(ladder[0], probe)]
     found = [

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from greyscape.data import segments as cutting
+from greyscape.data import steady
 from greyscape.data.dataset import Dataset
 from greyscape.data.segments import Segments
 from greyscape.fitting import density, smoothing
@@ -70,8 +71,9 @@ class Context:
         does."""
         plain = all(noise.family in TRAINABLE for noise in self.system.noise) and not self.data.censored.size
         beliefs = any(own.prior or own.varies for own in self.system.drawn)
-        lags = any(own.lag for own in self.system.equations.doses)
-        return plain and not (self.models_sd.any() or beliefs or lags or self.system.equations.weights)
+        eq = self.system.equations
+        abrupt = any(own.lag for own in eq.doses) or eq.events or self.settles is not None
+        return plain and not (self.models_sd.any() or beliefs or abrupt or eq.weights)
 
     def in_windows(self, rows: int) -> Context:
         """As if the study asked for windows of this many rows, side by side. 0 changes nothing."""
@@ -134,6 +136,26 @@ class Context:
     def auxiliary(self) -> Block:
         eq = self.system.equations
         return Block(np.zeros(count := eq.weights + len(eq.codes)), fitted=np.arange(count) < eq.weights)
+
+    @once
+    def settles(self) -> Bool[np.ndarray, " rows"] | None:
+        """Whether the gap before each row lasts until the states have settled; None if none does."""
+        return (
+            steady.endless(self.data.extras[steady.STEADY], self.series)
+            if steady.STEADY in self.data.extras
+            else None
+        )
+
+    @property
+    def times(self) -> Float[np.ndarray, " rows"]:
+        """As the data give them."""
+        sides = self.data.extras.get(steady.STEADY, 0.0)
+        return np.where(sides, np.copysign(np.inf, sides), self.data.time + self.data.origin[self.series])
+
+    @property
+    def solver(self) -> str:
+        """Only the stiff one can take ever longer steps towards a steady state."""
+        return self.spec.fit.solver if self.settles is None else "stiff"
 
     @once
     def bends(self) -> Float[np.ndarray, "rows 4 inputs *grid"] | None:
@@ -253,10 +275,10 @@ class Context:
         None may be skipped if it could hold a dose or a change of input.
         """
         data = self.data
-        steady = np.array_equal(data.inputs, data.inputs[data.offsets[self.series]]) and not (
+        undriven = np.array_equal(data.inputs, data.inputs[data.offsets[self.series]]) and not (
             data.jumps.any() or data.infusions.any()
         )
-        may = self.cuttable and steady and not self.system.equations.totals
+        may = self.cuttable and undriven and self.settles is None and not self.system.equations.totals
         return self.telling // density.LEAST_TELLING if may else 1
 
     @once

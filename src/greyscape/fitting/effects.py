@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from greyscape.fitting import thresholds
 from greyscape.fitting.linear import Columns, Linear, Weighted
-from greyscape.fitting.marginal import Marginal, Vectors, times
+from greyscape.fitting.marginal import Marginal, Vectors, products_by, times
 from greyscape.fitting.population import Effects
 from greyscape.fitting.solution import Compared, Solution
 from greyscape.fitting.unknowns import STARTS
@@ -95,8 +95,8 @@ class Conditional:
         segment, count = self._tiled(objective.observations.segment), estimated.shape[1]
         starts = self.rows.columns(slice(first, first + count)) * estimated[segment]
         sizes = np.linalg.norm(starts, axis=0) + 1e-300
-        sums = np.zeros((len(estimated), count, count + self._slopes.shape[1]))
-        np.add.at(sums, segment, (starts / sizes)[:, :, None] * np.c_[starts / sizes, self._slopes][:, None])
+        own = (starts / sizes).T
+        sums = products_by(segment, len(estimated), own, np.r_[own, self._slopes.T])
         changes = np.linalg.pinv(sums[..., :count], hermitian=True) @ sums[..., count:] / sizes[:, None]
         return changes, self._slopes - np.einsum("rs,rsv->rv", starts, changes[segment])
 

@@ -1,6 +1,8 @@
 """A whole fit: the theory alone and the hybrid, and how each forecast unseen rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -58,9 +60,13 @@ class Fit:
     """Of the parameters that are per window."""
     failure: str | None = None
     """Why there is no hybrid, though the study asks for one."""
+    waterfall: Float[np.ndarray, " starts"] = field(default_factory=lambda: np.zeros(0))
+    """How much higher the loss is at which each start of the search ended, lowest first."""
+    reactions: Sequence[dict[str, Any]] = ()
+    """What the screen of the study's reactions found."""
     explanations: Explanations | None = None
     """Those that were saved with it. Else they are sought when first asked for."""
-    variants: Cache = field(default_factory=lambda: Cache(4), init=False)
+    variants: Cache = field(default_factory=lambda: Cache(5), init=False)
     """Other models of the same study, which are fitted when first asked for."""
 
     @property

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from greyscape.data.segments import Segments, cut
-from greyscape.fitting import thresholds
+from greyscape.fitting import accuracy, thresholds
 from greyscape.fitting.context import SPREAD_SAMPLE, Context
 from greyscape.fitting.kinds import Ode
 from greyscape.fitting.newcomers import carried_effects, inferred, with_newcomers
@@ -17,6 +17,7 @@ from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.solution import Solution
 from greyscape.fitting.unknowns import AUXILIARY, HEADS, PARAMETERS, SHAKES
 from greyscape.model.caching import once
+from greyscape.model.structure import theory_alone
 from greyscape.study.errors import StudyError
 
 Errors = tuple[Float[np.ndarray, " scored"], np.ndarray]
@@ -52,8 +53,12 @@ class Forecast(NamedTuple):
         predicted = objective.simulate(solution).predicted if predicted is None else predicted
         error = (predicted - measured).ravel()[residuals.place]
         error = np.where(residuals.side * error > 0, 0.0, error)
-        scored = residuals.row >= self.warm.stop[residuals.segment]
-        return error[scored], residuals.name[scored]
+        return error[self.scored], residuals.name[self.scored]
+
+    @property
+    def scored(self) -> Bool[np.ndarray, " residuals"]:
+        observations = self.fitted.objective.observations
+        return observations.row >= self.warm.stop[observations.segment]
 
 
 def rmse(context: Context, error: np.ndarray, name: np.ndarray) -> dict[str, float | None]:
@@ -179,6 +184,9 @@ def forecast(fitted: Fitted, context: Context, segments: Segments, warmup: Warmu
         context = replace(context, known_likelihoods=fits)  # A shape has its meaning on the fit's own scale.
     context = with_newcomers(fitted.objective.context, context)
     objective = fitted.objective.on(segments, context)
+    objective = replace(objective, model=objective.model.but(initial=theory_alone(context.system).initial))
+    if context.settles is not None and objective.predictor.method != "stiff":
+        objective = replace(objective, predictor=accuracy.first_solver(context))
     solution, warmup = (
         carried(fitted.solution, fitted.objective.context, context),
         warmup or usual_warmup(context),

@@ -130,6 +130,7 @@ class Layout:
             window=np.nan_to_num(data.measured[rows].astype(float)) if context.encodes else None,
             bends=None if context.bends is None else context.bends[rows],
             row=self._row(lanes),
+            settles=None if context.settles is None else context.settles[rows] & ~begins & (segment >= 0),
         )
 
     def _row(self, lanes: np.ndarray) -> Row:

@@ -97,7 +97,10 @@ class Clusters:
         return np.bincount(self.place.ravel(), values.ravel(), self.members.size).reshape(self.members.shape)
 
     def grams(self, slopes: Float[np.ndarray, "rows varying"]) -> Matrices:
-        products, (count, width) = slopes[:, :, None] * slopes[:, None], self.members.shape
+        count, width = self.members.shape
+        if width == slopes.shape[1]:  # Each cluster is one group, so a row's effects are its cluster's.
+            return products_by(self.cluster, count, slopes.T, slopes.T)
+        products = slopes[:, :, None] * slopes[:, None]
         return np.bincount(self._pairs.ravel(), products.ravel(), count * width**2).reshape(-1, width, width)
 
     def by_row(self, matrices: Matrices) -> Float[np.ndarray, "rows varying varying"]:
@@ -106,6 +109,16 @@ class Clusters:
 
 def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (matrices @ vectors[..., None])[..., 0]
+
+
+def products_by(
+    group: Int[np.ndarray, " rows"],
+    count: int,
+    left: Float[np.ndarray, "a rows"],
+    right: Float[np.ndarray, "b rows"],
+) -> Float[np.ndarray, "count a b"]:
+    """The sum of the outer products over the rows of each group."""
+    return np.array([[np.bincount(group, a * b, count) for b in right] for a in left]).transpose(2, 0, 1)
 
 
 def _power(matrix: np.ndarray, power: float) -> np.ndarray:

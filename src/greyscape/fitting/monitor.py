@@ -1,6 +1,7 @@
 """What watches a long fit: progress, and checkpoints. The numerics know only this interface."""
 
 from collections.abc import Callable
+from typing import Any
 
 
 class Monitor:
@@ -12,6 +13,9 @@ class Monitor:
     def stage[Tree](self, name: str, compute: Callable[[], Tree]) -> Tree:
         """What `compute` gives, or gave in an interrupted run: a tree of fits, arrays and numbers."""
         return compute()
+
+    def about(self, context: Any) -> None:
+        """The stages from now on are fits of this context."""
 
     def keep(self, name: str, arrays: object, *, always: bool = False) -> None:
         """Offer a tree of arrays for a checkpoint."""

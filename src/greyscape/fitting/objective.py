@@ -228,6 +228,10 @@ class Objective:
 
         return self._measured(self._run(predict, solution, frame_errors))
 
+    def slopes(self, solution: Solution, *, heads: bool = True) -> tuple[Any, Any]:
+        """The predictions in every slot, and their derivatives."""
+        return self._run(functools.partial(self.predictor.differentiate, heads=heads), solution)
+
     def _measured(self, seen: Any) -> Expected:
         return Expected(*jax.tree.map(lambda own: own.ravel()[self.observations.place], seen))
 
@@ -377,7 +381,7 @@ class Objective:
         )
 
         def compute() -> Derivatives:
-            seen, slopes = self._run(functools.partial(self.predictor.differentiate, heads=heads), solution)
+            seen, slopes = self.slopes(solution, heads=heads)
             means, spreads = (None if own is None else self._finite(own) for own in slopes)
             assert means
             return Derivatives(self._measured(seen), means, spreads, bodies)

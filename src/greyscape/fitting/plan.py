@@ -71,6 +71,8 @@ class Plan:
     """Numbers on which a prediction's solver is chosen."""
     longest_series: int = 4096
     """Rows from which a series is fitted as several segments."""
+    predicted_share: float = 3e-6
+    """Of a name's spread, that a finer solver may still move a prediction by."""
     chaotic_window: int = 0
     """If the search found the theory chaotic: the rows of the windows that all its fits are kept to."""
 
@@ -98,6 +100,7 @@ class Plan:
             theory_sample=1_000_000 if field else numbers,
             profiled_entries=max(PROFILING // max(numbers, 1), LEAST_PROFILED),
             pilot_sample=(24_000 if field else 12_000) // slower,
+            predicted_share=1.0 if field else cls.predicted_share,
             named_sample=cls.named_sample // slower,
         )
 

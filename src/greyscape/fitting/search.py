@@ -8,11 +8,13 @@ A theory that proves chaotic on the way is searched again, on windows.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from greyscape.data.segments import Segments
+from greyscape.data.soundness import LEAST_GROUPS
 from greyscape.fitting import accuracy, chaos, shooting, thresholds
 from greyscape.fitting.context import Context
 from greyscape.fitting.effects import from_best_starts
@@ -20,19 +22,22 @@ from greyscape.fitting.kinds import LEAST_SAMPLED
 from greyscape.fitting.locators import locators
 from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.plan import MOST_POLISHED
 from greyscape.fitting.scan import scan
 from greyscape.fitting.solution import Solution
 from greyscape.fitting.starts import best_of_each, fill_groups, hop, redrawn, scattered
+from greyscape.fitting.thresholds import SAME_LOSS
 from greyscape.fitting.unknowns import PARAMETERS
 from greyscape.model.predictors import Simulation
 from greyscape.model.runtime import in_parallel
 from greyscape.model.structure import theory_alone
 from greyscape.study.errors import StudyError
+from greyscape.workers import on_cluster
 
 ROUNDS, HOPPING_ROUNDS, AGREEING = 4, 3, 3
 """Of scattered starts, until this many reach the best optimum; and of hops, while only one has."""
-SAME_LOSS, AS_GOOD = 0.1, 2.7
-"""Losses this close are one optimum's; and this close, within one another's 90% intervals."""
+AS_GOOD = 2.7
+"""Losses this close are within one another's 90% intervals."""
 APART = 0.01
 """Optima are distinct if an entry differs by this share of its range."""
 CONTENDS, OTHER_STORY = 9.2, 12.0
@@ -43,6 +48,8 @@ RIVALS, CARRIED = 8, 2
 """Optima that are kept beside the best; and the most that go on from a sample to all the data."""
 SHARED_EFFORT = 0.5
 """Of the starts, for each of a study's two searches: without the held-out rows, and with them."""
+SCREENED_PER_START, STARTS_IN_A_JOB = 2, 4
+"""Points that are screened for each start that the study asks for; and starts that a worker gets at once."""
 PROBES = 8
 """Starts at which the search's solver is chosen, and that are tried where the parameters are given."""
 REDRAWS, QUIET_REDRAWS = 24, 3
@@ -70,6 +77,7 @@ class Theory(NamedTuple):
     """Whether the search can vouch for its optimum."""
     window: int = 0
     """Rows in the windows that a chaotic theory is fitted to."""
+    waterfall: np.ndarray = np.zeros(0)
 
 
 class _ChaosFound(Exception):
@@ -84,7 +92,13 @@ def _climb(stages: list[Objective], solution: Solution, watched: Objective | Non
         follows = stage.context.cuttable and stage.error(solution) < thresholds.LOST
         if watched and follows and (window := chaos.horizon(watched, solution)):
             raise _ChaosFound(window, solution)
-    return stages[-1].solve(solution, POLISH)
+    return stages[-1].solve(solution, _polish(stages[-1]))
+
+
+def _polish(objective: Objective) -> Marquardt:
+    """A population's loss is only as smooth as its groups' optima are, and each digit costs steps of
+    theirs."""
+    return replace(POLISH, tolerance=SAME_LOSS) if objective.context.population else POLISH
 
 
 def _distinct(solutions: list[Solution]) -> list[Solution]:
@@ -101,19 +115,34 @@ def _best(solutions: list[Solution]) -> Solution:
     return min(solutions, key=lambda solution: solution.loss)
 
 
-def _agree(solutions: list[Solution]) -> bool:
-    least = min((solution.loss for solution in solutions), default=np.inf)
-    return sum(solution.loss < least + SAME_LOSS for solution in solutions) >= AGREEING
+def _alike(context: Context, one: Solution, other: Solution) -> bool:
+    """In their parameters. A typical value moves with the optimum that each group has found, by up to the
+    spread over the root of their least number. Those optima are sought afterwards."""
+    space, population = context.space, context.population
+    near = np.full(space.count + population.codes, APART)
+    if one.effects:
+        near[population.varying] += np.sqrt(np.diag(one.effects.covariance) / LEAST_GROUPS)
+    return bool(np.all(space.gap(space.mean @ one.scaled, space.mean @ other.scaled) < near[: space.count]))
+
+
+def _agree(context: Context, solutions: list[Solution]) -> bool:
+    if not (solutions := [solution for solution in solutions if np.isfinite(solution.loss)]):
+        return False
+    best = _best(solutions)
+    same = (
+        own.loss < best.loss + SAME_LOSS or (bool(context.population) and _alike(context, best, own))
+        for own in solutions
+    )
+    return sum(same) >= AGREEING
 
 
 def _witnessed(objective: Objective, found: list[Solution]) -> bool:
     """Whether a second start has reached the best fit, or its parameters. An exact fit needs no witness."""
     if not (found := [solution for solution in found if np.isfinite(solution.loss)]):
         return False
-    best, space = _best(found), objective.context.space
+    best = _best(found)
     return objective.error(best) < thresholds.EXACT or any(
-        other.loss < best.loss + AS_GOOD
-        or space.gap(space.mean @ other.scaled, space.mean @ best.scaled).max(initial=0) < APART
+        other.loss < best.loss + AS_GOOD or _alike(objective.context, best, other)
         for other in found
         if other is not best
     )
@@ -132,6 +161,35 @@ def _round(
     return first + in_parallel(lambda job: _climb(*job), jobs)
 
 
+def _round_elsewhere(
+    context: tuple[Any, ...], segments: Segments, solver: Simulation, *starts: list[Solution]
+) -> list[Solution]:
+    """On a worker, which is sent plain values."""
+    own = Context(*context)
+    with np.errstate(all="ignore"):
+        return _round(
+            shooting.stages(Objective.of(own, theory_alone(own.system), segments, solver)),
+            starts[0],
+            starts[1],
+        )
+
+
+def _on_cluster(
+    sample: Objective, direct: list[Solution], by_shooting: list[Solution], scheduler: str
+) -> list[Solution]:
+    context, jobs = sample.context, -(-max(len(direct), len(by_shooting)) // STARTS_IN_A_JOB)
+    shared = (
+        (context.spec, context.system, context.data, context.plan, context.only),
+        sample.segments,
+        sample.predictor,
+    )
+    calls = {
+        k: partial(_round_elsewhere, *shared, direct[k::jobs], by_shooting[k::jobs]) for k in range(jobs)
+    }
+    found = dict(on_cluster(calls, scheduler))
+    return [solution for k in range(jobs) for solution in found[k] or ()]
+
+
 def _mixed(objective: Objective, found: list[Solution], rng: np.random.Generator) -> list[Solution]:
     """With the best one bettered: each segment has optima of its own, and no start finds the best of all."""
     context, optima = objective.context, _distinct(found)
@@ -140,7 +198,7 @@ def _mixed(objective: Objective, found: list[Solution], rng: np.random.Generator
         return found
     best = optima[0]
     if optima[1:]:
-        best = _best([best, objective.solve(best_of_each(objective, optima[:RIVALS]), POLISH)])
+        best = _best([best, objective.solve(best_of_each(objective, optima[:RIVALS]), _polish(objective))])
     if objective.layout.estimated.any() and not _witnessed(objective, [best, *_without(optima[0], found)]):
         best = _with_best_starts(objective, best, rng)
     return [best, *_without(optima[0], found)]
@@ -160,7 +218,7 @@ def _with_best_starts(objective: Objective, best: Solution, rng: np.random.Gener
     near = bool(objective.context.plan.chaotic_window)
     for _ in range(REDRAWS):
         other = starts_alone(objective, redrawn(objective, best, rng, near=near))
-        trial = objective.solve(best_of_each(objective, [best, other]), POLISH)
+        trial = objective.solve(best_of_each(objective, [best, other]), _polish(objective))
         quiet = 0 if trial.loss < best.loss - SAME_LOSS else quiet + 1
         best = _best([best, trial])
         if quiet == QUIET_REDRAWS:
@@ -173,7 +231,7 @@ def _with_best_effects(objective: Objective, best: Solution) -> Solution:
         other = from_best_starts(objective, best)
         if not other.loss < best.loss - SAME_LOSS:
             break
-        best = objective.solve(other, POLISH)
+        best = objective.solve(other, _polish(objective))
     return best
 
 
@@ -219,13 +277,17 @@ def _multistart(
     effort: float,
     *,
     scans: bool,
+    asked: int | None,
+    scheduler: str | None,
 ) -> tuple[Objective, list[Solution]]:
     """The objective with the search's solver, and one optimum for each start, of which `known` are some.
 
     Half of the starts go by multiple shooting, and half directly. Where a scan follows, one round will do.
+    So many starts as the study has `asked` for make the first round.
     """
     context, size = sample.context, len(sample.observations.place)
-    candidates = scattered(context, round(effort * context.plan.screened(size, context.space.count)), rng)
+    count = round(effort * context.plan.screened(size, context.space.count))
+    candidates = scattered(context, max(count, SCREENED_PER_START * (asked or 0)), rng)
     sample.prepare(candidates[0])
     if guesses := {key: p.guess for key, p in context.spec.parameters.items() if p.guess is not None}:
         known = [
@@ -235,20 +297,27 @@ def _multistart(
     probed = shooting.stages(sample)[0] if context.all_fixed else sample
     stages = shooting.stages(replace(sample, predictor=accuracy.for_search(probed, candidates[:PROBES])))
     sample, share = stages[-1], round(effort * context.plan.polished(size))
-    share = max(share // context.population.effort, min(share, AGREEING))
+    share = asked or max(share // context.population.effort, min(share, AGREEING))
     direct, by_shooting = _ranked(sample, candidates), _ranked(stages[0], candidates) if stages[1:] else []
     share = max(share // 2, 1) if by_shooting else share
     found, watched = _round(stages, known, []), replace(whole, predictor=sample.predictor)
-    for begin in range(0, share * (1 if scans else ROUNDS), share):
+    for begin in range(0, share * (1 if scans or asked else ROUNDS), share):
         batch = slice(begin, begin + share)
-        found += _mixed(sample, _round(stages, direct[batch], by_shooting[batch], watched), rng)
-        if _agree(found):
+        starts = direct[batch], by_shooting[batch]
+        found += _mixed(
+            sample,
+            _on_cluster(sample, *starts, scheduler) if scheduler else _round(stages, *starts, watched),
+            rng,
+        )
+        if _agree(context, found):
             return sample, found
     for _ in range(0 if scans else HOPPING_ROUNDS):
         if not _distinct(found) or _witnessed(sample, found):
             break
         found = _mixed(sample, found, rng)
-        found += _round(stages, [hop(context, _best(found), rng) for _ in range(share)], [])
+        found += _round(
+            stages, [hop(context, _best(found), rng) for _ in range(min(share, MOST_POLISHED))], []
+        )
     return sample, found
 
 
@@ -284,14 +353,25 @@ def _fit(
     known: list[Solution],
     earlier: Theory | None,
     part_of: Context | None,
+    scheduler: str | None,
 ) -> Theory:
     plan, space, seed, scanned = context.plan, context.space, int(rng.integers(2**32)), locators(context)
-    solver = Simulation("rk4", 0, context.step)
+    solver = accuracy.first_solver(context)
     objective = whole = _sampled(context, part_of, solver, plan.search_sample, seed)
     if sampled := objective.segments.lengths.sum() < context.segments(context.used).lengths.sum():
         whole = _sampled(context, part_of, solver, plan.theory_sample, seed)
     effort = SHARED_EFFORT if earlier or part_of else 1.0
-    objective, found = _multistart(objective, whole, rng, known, effort, scans=bool(scanned))
+    objective, found = _multistart(
+        objective,
+        whole,
+        rng,
+        known,
+        effort,
+        scans=bool(scanned),
+        asked=None if part_of else context.spec.fit.starts,
+        scheduler=scheduler,
+    )
+    losses = np.sort([solution.loss for solution in found if np.isfinite(solution.loss)])
     confirmed = _witnessed(objective, found)
     if sampled:
         whole = replace(whole, predictor=objective.predictor)
@@ -317,7 +397,14 @@ def _fit(
         tolerance = plan.last_tolerance(len(objective.observations.place))
         solution = _finished(fitted.objective, solution, tolerance)
     solution = replace(solution, scaled=space.inside(solution.scaled, space.owner))
-    return Theory(Fitted(fitted.objective, solution), rivals, accurate, confirmed, plan.chaotic_window)
+    return Theory(
+        Fitted(fitted.objective, solution),
+        rivals,
+        accurate,
+        confirmed,
+        plan.chaotic_window,
+        losses - losses[:1],
+    )
 
 
 def fit_theory(
@@ -326,6 +413,7 @@ def fit_theory(
     *,
     earlier: Theory | None = None,
     part_of: Context | None = None,
+    scheduler: str | None = None,
 ) -> Theory:
     """A fit to `part_of` some data shares their programs, and may be `earlier` for the fit to them all.
 
@@ -336,10 +424,10 @@ def fit_theory(
         rng, context, best = rng.spawn(1)[0], context.in_windows(int(earlier.window)), earlier.fitted.solution
         known = [best, *(replace(best, scaled=row[1:]) for row in earlier.rivals if row[0] < CONTENDS)]
     try:
-        return _fit(context, rng, known, earlier, part_of)
+        return _fit(context, rng, known, earlier, part_of, scheduler)
     except _ChaosFound as found:
         context, part_of = context.in_windows(found.window), part_of and part_of.in_windows(found.window)
-        return _fit(context, rng, [found.solution], None, part_of)
+        return _fit(context, rng, [found.solution], None, part_of, scheduler)
 
 
 def polish_theory(context: Context, near: Fitted) -> Theory:
@@ -356,7 +444,7 @@ def fit_at(context: Context, scaled: np.ndarray) -> Fitted:
         context,
         theory_alone(context.system),
         context.segments(context.used),
-        Simulation("rk4", 0, context.step),
+        accuracy.first_solver(context),
     )
     starts = [replace(start, scaled=scaled) for start in scattered(context, PROBES, np.random.default_rng(0))]
     starts = starts if starts[0].states is not None else starts[:1]

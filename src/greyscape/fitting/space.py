@@ -95,7 +95,7 @@ class Space:
         first = np.searchsorted(self.owner, np.arange(self.count))
         groups = [self.groups.get(p.per or "") for p in self.system.parameters]
         own = np.array([group[1][rows] if group else 0 * rows for group in groups], int)
-        return first + np.moveaxis(own.reshape(-1, *rows.shape), 0, -1)
+        return first + np.moveaxis(own.reshape(self.count, *rows.shape), 0, -1)
 
     def values(self, scaled: np.ndarray, which: Which = slice(None)) -> np.ndarray:
         """Parameters in their own units."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from greyscape.data.splits import hold_out
-from greyscape.fitting import hybrid, learned, steady, thresholds
+from greyscape.fitting import hybrid, learned, reactions, steady, thresholds
 from greyscape.fitting.baseline import Baseline
 from greyscape.fitting.context import Context
 from greyscape.fitting.fit import FAILURES, Fit, Unfinished, equation_weights
@@ -48,6 +48,8 @@ class Job(NamedTuple):
     monitor: Monitor
     module: Any = None
     """The user's own network."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler, whose workers polish the search's starts."""
 
     def rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose])
@@ -221,6 +223,12 @@ def _searched(job: Job, name: str, search: Callable[[], Theory]) -> Theory:
     return theory._replace(fitted=Fitted(objective.on(objective.segments, context), solution))
 
 
+def _with_suspects(theory: Theory, suspects: tuple[str, ...]) -> Theory:
+    objective, solution = theory.fitted
+    context = reactions.with_suspects(objective.context, suspects)
+    return theory._replace(fitted=Fitted(objective.on(objective.segments, context), solution))
+
+
 def _theory_alone(job: Job, theory: Theory, held: HeldOut, blind: Baseline) -> Fit:
     return Fit(
         seed=job.seed,
@@ -229,6 +237,7 @@ def _theory_alone(job: Job, theory: Theory, held: HeldOut, blind: Baseline) -> F
         tested_theory=blind.theory,
         forecast=theory.fitted,
         rivals=theory.rivals,
+        waterfall=theory.waterfall,
         directions=np.eye(held.context.space.count),
         checks={
             "optimiser": theory.fitted.status() is Status.CONVERGED,
@@ -255,20 +264,38 @@ def fit_edited(
     return _Stages(job, held, base, base).with_nets(_theory_alone(job, theory, held, base), may_train=False)
 
 
-def fit_study(context: Context, job: Job) -> Fit:
-    monitor, held = job.monitor, job.held_out(context, context.spec.split.validation, VALIDATION)
+def fit_study(context: Context, job: Job, rows: np.ndarray | None = None) -> Fit:
+    """`rows` are those to hold out, if not the study's own."""
+    monitor = job.monitor
+    held = (
+        job.held_out(context, context.spec.split.validation, VALIDATION)
+        if rows is None
+        else HeldOut(context, rows)
+    )
     monitor.step("fitting the theory alone")
     tested = None
     if held.rows.any():
         tested = _searched(
-            job, "tested theory", lambda: fit_theory(held.blind, job.rng(THEORY), part_of=context)
+            job,
+            "tested theory",
+            lambda: fit_theory(held.blind, job.rng(THEORY), part_of=context, scheduler=job.scheduler),
         )
-    theory = _searched(job, "theory", lambda: fit_theory(context, job.rng(THEORY), earlier=tested))
+    theory = _searched(
+        job, "theory", lambda: fit_theory(context, job.rng(THEORY), earlier=tested, scheduler=job.scheduler)
+    )
+    ranked: list[dict[str, Any]] = []
+    if context.spec.analysis.reactions and context.spec.fit.nets and not context.spec.analysis.suspects:
+        monitor.step("screening the reactions")
+        ranked = monitor.stage("reactions", lambda: reactions.screened(theory.fitted, job.seed))
+        suspects = reactions.suspects_of(ranked)
+        context, theory = reactions.with_suspects(context, suspects), _with_suspects(theory, suspects)
+        held, tested = HeldOut(context, held.rows), tested and _with_suspects(tested, suspects)
+        monitor.about(context)
     base = Baseline(theory.fitted, job.seed)
     blind = Baseline(tested.fitted, job.seed) if tested else base
     if window := blind.context.plan.chaotic_window:
         held = HeldOut(context.in_windows(window), held.rows)
-    plain = _theory_alone(job, theory, held, blind)
+    plain = replace(_theory_alone(job, theory, held, blind), reactions=ranked)
     if context.spec.fit.nets:
         try:
             return _Stages(job, held, blind, base).with_nets(plain)

@@ -48,6 +48,10 @@ STRANGER = 0.002
 WILD = 1e-4
 """The chance that noise as heavy-tailed as Student's t with 8 degrees gives any row that is called wild."""
 
+SAME_LOSS = 0.1
+"""Losses this close are one optimum's."""
+RANGE_PRECISION = 12.0
+"""Of a scaled parameter that may lie anywhere in its range."""
 RIVALS = 10.0
 """Points of score within which an explanation is a rival: odds of 150 to 1."""
 NO_BETTER_THAN_MEAN = 0.8

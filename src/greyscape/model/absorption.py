@@ -95,7 +95,7 @@ def absorbed(system: System, model: Model) -> tuple[bool, ...]:
     definitions = dict(eq.definitions)
     blocked = {parameter.name for parameter in system.parameters if parameter.group not in (None, "window")}
     blind = Net((), False, 0, "")
-    for formula in (*model.initial, *dict(eq.spreads).values(), *eq.dose_formulas):
+    for formula in (*model.initial, *dict(eq.spreads).values(), *eq.jump_formulas):
         blocked |= _use(model, blind, formula).parameters if formula else set()
     for target, formula in model.formulas.items():
         nets = [] if eq.states and target in definitions else additive_nets(model, target)
@@ -149,7 +149,7 @@ def exposed(model: Model) -> tuple[bool, ...]:
         eq.states
     )
     used = set().union(
-        *(_use(model, blind, f).parameters for f in (*formulas, *model.initial, *eq.dose_formulas) if f)
+        *(_use(model, blind, f).parameters for f in (*formulas, *model.initial, *eq.jump_formulas) if f)
     )
     return tuple(parameter in used and unconstrained(model) for parameter in eq.parameters)
 

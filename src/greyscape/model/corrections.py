@@ -98,7 +98,9 @@ class Features(Body):
         return _perceptron(self.layers, z, "tanh") * self.heights
 
     @classmethod
-    def of(cls, seen: Float[np.ndarray, "points inputs"], own: int, nets: int) -> Features:
+    def of(
+        cls, seen: Float[np.ndarray, "points inputs"], own: int, nets: int, most: int = MOST_UNITS
+    ) -> Features:
         """Units that cut through the data, along single inputs and mixtures of them.
 
         The first `own` inputs are a point's own values, and the rest its neighbours'. Steeper units are
@@ -107,7 +109,7 @@ class Features(Body):
         center, spread, limit = _standardising(seen, seen.mean(axis=0))
         total = seen.shape[1]
         wanted = UNITS_PER_INPUT * own + MIXING_UNITS * (own > 1)
-        count = min(wanted, MOST_UNITS, max(UNITS_IN_ALL // nets, LEAST_UNITS))
+        count = min(wanted, most, max(UNITS_IN_ALL // nets, LEAST_UNITS))
         axes = [[axis] for axis in range(own)]
         pairs = [list(pair) for pair in itertools.combinations(range(own), 2)] or axes
         pools = [itertools.cycle(pool) for pool in (axes, pairs, [list(range(own))])]

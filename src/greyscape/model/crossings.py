@@ -28,6 +28,8 @@ class Surfaces(NamedTuple):
     """From the time and the states, a value for each surface that changes its sign there."""
     rates: Callable[[Array, States, Interval, Float[Array, " surfaces"]], States]
     """The rates on the given side of each surface."""
+    passed: Callable[[Array, States, Array, Array], States]
+    """The states once they have gone from the first sides to the second, which an event may change."""
 
     def sliding(self, sides: Float[Array, " surfaces"], reached: Bool[Array, " surfaces"]) -> Rates:
         """The rates on these sides, mixed with the other side's where they lead back into a reached one."""
@@ -124,13 +126,15 @@ def crossing(stepper: Stepper, surfaces: Surfaces) -> Step:
             wanted = now.length + change
             # A start on the surface keeps its derivative, though rounding may put the crossing before it.
             wanted = jnp.where(wanted < -CLOSE * h, 0.0, jnp.where(wanted > rest, rest, wanted))
+            sides = jnp.where(lands & target, beyond, now.sides)
+            end = surfaces.passed(begin + now.length, end, now.sides, sides)
             return _Passage(
                 done=now.done + jnp.where(taken, now.length, 0.0),
                 y=_either(taken, end, now.y),
                 error=_either(
                     taken, [a + jnp.abs(b) for a, b in zip(now.error, error, strict=True)], now.error
                 ),
-                sides=jnp.where(lands & target, beyond, now.sides),
+                sides=sides,
                 reached=now.reached | (lands & target),
                 length=jnp.where(lands, rest - now.length, wanted),
                 target=target & ~lands,

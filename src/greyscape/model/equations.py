@@ -174,9 +174,12 @@ def equations_at(
     def net(node: Expr) -> Any:
         return output_of(correction, model.active.index(node.value)) if node.value in model.active else 0.0
 
-    def readout(node: Expr) -> Any:
-        offset, *weights = point.auxiliary[node.value : node.value + 1 + len(node.args)]
-        return offset + sum(weight * value_of(arg) for weight, arg in zip(weights, node.args, strict=True))
+    @functools.cache
+    def weighed(args: tuple[Expr, ...]) -> Array:
+        return jnp.stack([spread(1.0), *(spread(value_of(arg)) for arg in args)], axis=-1)
+
+    def readout(node: Expr) -> Array:
+        return weighed(node.args) @ point.auxiliary[node.value : node.value + 1 + len(node.args)]
 
     def derivative(node: Expr) -> Any:
         assert eq.grid

@@ -26,6 +26,26 @@ class Numbers(NamedTuple):
     auxiliary: Any
 
 
+class Jacobians(NamedTuple):
+    """Of the rates, and of the measured names."""
+
+    rates_by_states: Any
+    rates_by_inputs: Any
+    rates_by_parameters: Any
+    measured_by_states: Any
+    measured_by_inputs: Any
+    measured_by_parameters: Any
+
+
+class StateSpace(NamedTuple):
+    """dx/dt = Ax + Bu and y = Cx + Du, for small changes around a point."""
+
+    A: Any
+    B: Any
+    C: Any
+    D: Any
+
+
 def _values(model: Model, numbers: Numbers, t: Any, x: Array, u: Array, *, nets: bool = True) -> Values:
     point = Point(t, x, u, None, jnp.zeros(1, x.dtype), numbers.auxiliary)
     if nets:
@@ -44,6 +64,38 @@ def _observe(model: Model, numbers: Numbers, t: Any, x: Array, u: Array) -> Arra
 def _split(model: Model, numbers: Numbers, t: Any, x: Array, u: Array) -> tuple[dict[str, Array], ...]:
     whole, theory = (_values(model, numbers, t, x, u, nets=nets).targets for nets in (True, False))
     return tuple(dict(zip(model.formulas, part, strict=True)) for part in (theory, whole - theory))
+
+
+def _sensitivities(model: Model, numbers: Numbers, t: Any, x: Array, u: Array) -> Jacobians:
+    """A parameter that the nets absorb exactly moves the theory's part alone."""
+    same, count = numbers.simulated == numbers.reported, len(x)
+
+    def both(x: Array, u: Array, change: Array) -> Array:
+        moved = numbers._replace(
+            simulated=numbers.simulated + same * change, reported=numbers.reported + ~same * change
+        )
+        whole, theory = (
+            _values(model, moved, t, x, u),
+            _values(model, moved, t, *jax.lax.stop_gradient((x, u)), nets=False),
+        )
+        return jnp.stack(
+            [
+                a + b
+                for a, b in zip(
+                    whole.each[:count] + whole.measured, theory.each[:count] + theory.measured, strict=True
+                )
+            ]
+        )
+
+    by_x, by_u, by_scaled = jax.jacfwd(both, (0, 1, 2))(x, u, 0 * numbers.simulated)
+    setting = numbers.setting
+    by_parameters = by_scaled / (
+        setting.span * jnp.where(setting.log, natural(setting, numbers.reported), 1.0)
+    )
+    return Jacobians(
+        *(own[:count] for own in (by_x, by_u, by_parameters)),
+        *(own[count:] for own in (by_x, by_u, by_parameters)),
+    )
 
 
 _jacobian = jax.jacfwd(_rates, argnums=3)
@@ -85,6 +137,17 @@ class FittedModel:
     def jacobian(self, t: ArrayLike, x: Any, u: Any = ()) -> Float[Array, "states states"]:
         """The derivatives of `rates` by the states."""
         return self._call(_jacobian, t, x, u)
+
+    def jacobians(self, t: ArrayLike, x: Any, u: Any = ()) -> Jacobians:
+        """Those by the parameters are in the order of `PARAMETERS`."""
+        return self._call(_sensitivities, t, x, u)
+
+    def linearise(self, t: ArrayLike, x: Any, u: Any = ()) -> StateSpace:
+        """For python-control: `control.ss(*model.linearise(0, x, u))`."""
+        own = self.jacobians(t, x, u)
+        return StateSpace(
+            own.rates_by_states, own.rates_by_inputs, own.measured_by_states, own.measured_by_inputs
+        )
 
     def observe(self, t: ArrayLike, x: Any, u: Any = ()) -> Float[Array, " measured"]:
         return self._call(_observe, t, x, u)

@@ -30,6 +30,10 @@ SMALLEST_SHARE = 1e-6
 """Of the largest state, that any other is taken to be at least. One that is still 0 has no size."""
 TINY = 1e-300
 """Keeps a ratio finite where every state is 0."""
+ENDLESS = 1e15
+"""The length of a gap that lasts until the states have settled."""
+STILL, LEAST_SETTLING = 1e-2, 6
+"""Of the tolerance, that settled states may still move; and the steps by which one has grown long enough."""
 ERROR_ORDER = {"adaptive": 5, "stiff": 4}
 """The power of a step's size to which its estimated error is proportional."""
 
@@ -169,11 +173,19 @@ class _Progress(NamedTuple):
 
 
 def adaptive_steps(
-    step: Step, order: int, y: States, start: Any, span: Array, control: Control, tolerance: Array
+    step: Step,
+    order: int,
+    y: States,
+    start: Any,
+    span: Array,
+    control: Control,
+    tolerance: Array,
+    settles: Any = None,
 ) -> tuple[States, Control]:
     """Steps whose error is within `tolerance` of each state's peak so far, which makes it free of units.
 
-    The choice of steps is not differentiated.
+    The choice of steps is not differentiated. A gap that `settles` ends once a step as long as all before it
+    no longer moves the states. If none does, they become NaN.
     """
 
     def unfinished(now: _Progress) -> Array:
@@ -190,6 +202,12 @@ def adaptive_steps(
         good = ratio <= 1
         factor = jnp.clip(SAFETY * ratio ** (-1 / order), MOST_SHRINKING, MOST_GROWTH)
         resized = lax.stop_gradient(h) * jnp.where(jnp.isfinite(ratio), factor, MOST_SHRINKING)
+        if settles is not None:
+            still = (
+                (jnp.abs(new - now.y) < STILL * scale).all() & (h >= now.t) & (now.attempts >= LEAST_SETTLING)
+            )
+            new = jnp.where(settles & last & ~still & (span > ENDLESS / 2), jnp.nan, new)
+            last |= settles & still
         return _Progress(
             t=jnp.where(good, jnp.where(last, span, now.t + h), now.t),
             y=jnp.where(good, new, now.y),

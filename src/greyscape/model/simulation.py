@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from greyscape.model import integration
+from greyscape.model import events, integration
 from greyscape.model.breakpoints import Gap, Piece
 from greyscape.model.corrections import Correction
 from greyscape.model.crossings import Surfaces, crossing
@@ -52,6 +52,8 @@ class Tape(NamedTuple):
     bends: Any
     """With a smooth input: how each leaves the straight line in the gap after the row."""
     row: Row
+    settles: Any
+    """If any does: whether the gap before the row lasts until the states have settled."""
     auxiliary: Any = None
     """As in a `Point`. They are unknowns, so the predictor puts them in."""
 
@@ -75,6 +77,8 @@ class _Carried(NamedTuple):
     unresolved: Any
     given: dict[int, Array]
     """For each state whose doses lag: the sum of the boluses that it has got."""
+    held: Any
+    """With events: whether each one's condition is true."""
 
 
 class _Slot(NamedTuple):
@@ -189,13 +193,16 @@ def simulate_lane(
     def advance(carried: _Carried, slot: _Slot) -> tuple[_Carried, Any]:
         before, here = slot.before, slot.here
         doses = doses_after(before, slot.scaled)
+        length = (
+            here.span if here.settles is None else jnp.where(here.settles, integration.ENDLESS, here.span)
+        )
 
         def inputs_at(since: Array) -> Array:
             if not any(eq.linear):
                 return before.inputs
-            length = jnp.where(here.span > 0, here.span, 1.0)
-            inputs = before.inputs + linear * (here.inputs - before.inputs) * since / length
-            return inputs if before.bends is None else inputs + bend(before.bends, since / length)
+            share = since / jnp.where(length > 0, length, 1.0)
+            inputs = before.inputs + linear * (here.inputs - before.inputs) * share
+            return inputs if before.bends is None else inputs + bend(before.bends, share)
 
         def names(since: Array) -> dict[str, Any]:
             return named_values(model, setting, slot.scaled, before.t + since, inputs_at(since))
@@ -214,7 +221,7 @@ def simulate_lane(
                 since = piece.inside(since) if piece else since
                 middle = before.clock[0] + step[0] + step[1] / 2
                 clock = before.clock.at[0].add(since)
-                inputs = inputs_at(jnp.minimum(since, here.span) if piece else since)
+                inputs = inputs_at(jnp.minimum(since, length) if piece else since)
                 between = before._replace(t=before.t + since, inputs=inputs, clock=clock)
                 at = point(None, between, (middle, 0.0 if switches.lags else step[1]))
                 own, numbers = model, setting
@@ -234,25 +241,40 @@ def simulate_lane(
                 known = names(piece.inside(since) if piece else since) | dict(zip(eq.states, y, strict=False))
                 return jnp.stack(values_of(model, switches.in_states, known))
 
+            def passed(since: Array, y: States, old: Array, new: Array) -> States:
+                if not eq.events:
+                    return y
+                known, locked = names(piece.inside(since) if piece else since), switches.locked
+                keys = locked.equations.constants[len(eq.constants) :]
+                was, now = (
+                    events.holding(locked, known | dict(zip(keys, own, strict=True)), y) for own in (old, new)
+                )
+                for index, fires in enumerate(now & ~was):
+                    y = events.applied(model, index, known, y, fires)
+                return y
+
             step = (
-                crossing(stepper, Surfaces(distances, rates))
+                crossing(stepper, Surfaces(distances, rates, passed))
                 if crosses
                 else functools.partial(stepper, rates)
             )
-            start, span = (piece.start, piece.stop - piece.start) if piece else (0.0, here.span)
+            start, span = (piece.start, piece.stop - piece.start) if piece else (0 * length, length)
+            first, last = (piece.inside(own) if piece else own for own in (start, start + span))
+            y, control = events.fired(model, names(first), now.y, now.held)[0], now.control
             if reverse or method == "rk4":
-                steps = accuracy if reverse else slot.accuracy
-                return now._replace(y=integration.fixed_steps(step, now.y, start, span, steps))
-            y, control = integration.adaptive_steps(
-                step, integration.ERROR_ORDER[method], now.y, start, span, now.control, slot.accuracy
-            )
-            return now._replace(y=y, control=control)
+                y = integration.fixed_steps(step, y, start, span, accuracy if reverse else slot.accuracy)
+            else:
+                order = integration.ERROR_ORDER[method]
+                y, control = integration.adaptive_steps(
+                    step, order, y, start, span, control, slot.accuracy, here.settles
+                )
+            return now._replace(y=y, control=control, held=events.holding(model, names(last), y))
 
         jumps = doses.at_once(before.jumps) if eq.doses else before.jumps
         now = carried._replace(y=[*map(jnp.add, carried.y, jumps, strict=False), *carried.y[count:]])
         if cuts:
             row_clocks = jnp.asarray((setting.record or setting.schedule)[0]) if switches.lags else None
-            gap = Gap(model, switches, names, here.span, before.clock[0], row_clocks)
+            gap = Gap(model, switches, names, length, before.clock[0], row_clocks)
             now, unresolved = gap.across(integrate, now, hopeless=now.unresolved, reverse=reverse)
             now = now._replace(unresolved=unresolved & ~here.begins)
         else:
@@ -260,15 +282,19 @@ def simulate_lane(
         y, control = now.y, now.control
         if not reverse and method != "rk4":
             control = jax.tree.map(lambda new, old: jnp.where(here.begins, new, old), fresh, control)
+            if here.settles is not None:
+                control = control._replace(wanted=jnp.where(here.settles, fresh.wanted, control.wanted))
         if limits is not None:
             y = [*map(jnp.clip, y, *limits, strict=False), *y[count:]]
         if slot.start is not None:
             y = [jnp.where(here.begins, new, old) for new, old in zip(slot.start, y, strict=True)]
+        known = named_values(model, setting, slot.scaled, here.t, here.inputs)
+        y, held = events.fired(model, known, y, now.held | here.begins)
         y, record = at_row(y, here, slot.scaled)
         given = {
             k: jnp.where(here.begins, own, now.given[k]) for k, own in given_before(here, slot.scaled).items()
         }
-        return _Carried(y, control, now.unresolved, given), (y[:count], now.unresolved, record)
+        return _Carried(y, control, now.unresolved, given, held), (y[:count], now.unresolved, record)
 
     states = list(jnp.moveaxis(starts, 1, 0))
     begun = states + [jnp.zeros_like(starts[:, 0]) for _ in range(riders.count)]
@@ -285,9 +311,9 @@ def simulate_lane(
             accuracy=None if reverse else accuracy[1:],
         )
         dosed = given_before(*jax.tree.map(lambda own: own[0], (tape, scaled)))
-        path = lax.scan(
-            advance, _Carried(y, fresh, None if unresolved is None else unresolved[0], dosed), later
-        )[1]
+        held = events.holding(model, named_values(model, setting, scaled[0], tape.t[0], tape.inputs[0]), y)
+        carried = _Carried(y, fresh, None if unresolved is None else unresolved[0], dosed, held)
+        path = lax.scan(advance, carried, later)[1]
         states, unresolved, records = jax.tree.map(
             lambda own, rest: jnp.concatenate([own[:1], rest]), (states, unresolved, records), path
         )

@@ -205,6 +205,7 @@ def _locked(model: Model, jumps: list[Expr]) -> tuple[tuple[Expr, ...], Model]:
         eq,
         rates=tuple(map(lock, eq.rates)),
         definitions=tuple((key, lock(formula)) for key, formula in eq.definitions),
+        events=tuple(own._replace(when=lock(own.when)) for own in eq.events),
         nets=tuple(replace(net, sees=tuple(map(lock, net.sees))) for net in eq.nets),
         constants=(*eq.constants, *(own.value for own in sides.values())),
     )
@@ -213,9 +214,9 @@ def _locked(model: Model, jumps: list[Expr]) -> tuple[tuple[Expr, ...], Model]:
 
 @functools.lru_cache(maxsize=REMEMBERED_MODELS)
 def switches_in(model: Model) -> Switches:
-    """Those of the rates. What is only observed is never integrated."""
+    """Those of the rates and the events. What is only observed is never integrated."""
     eq, definitions = model.equations, dict(model.equations.definitions)
-    depends, nodes = _dependence(model), _nodes(model, eq.rates)
+    depends, nodes = _dependence(model), _nodes(model, (*eq.rates, *(own.when for own in eq.events)))
 
     def of_time(formula: Expr) -> bool:
         return bool(depends(formula)) and not depends(formula) & (_Depends.STATE | _Depends.OPAQUE)

@@ -1,37 +1,9 @@
 """The equations as they were fitted."""
 
-from greyscape.study.expressions import Expr, number
+from greyscape.study.expressions import Expr
 from greyscape.study.printing import show
 from greyscape.study.system import System
-
-_ZERO, _ONE = number(0), number(1)
-
-
-def _off(node: Expr) -> Expr:
-    """The formula with each net at 0, and without the sums and products that this makes idle."""
-    if not _has_net(node):
-        return node
-    args = tuple(map(_off, node.args))
-    match node.op, args:
-        case "net", _:
-            return _ZERO
-        case "+" | "-", (kept, other) if other == _ZERO:
-            return kept
-        case "+", (other, kept) if other == _ZERO:
-            return kept
-        case "-", (other, kept) if other == _ZERO:
-            return Expr("neg", (kept,))
-        case "*" | "neg", _ if _ZERO in args:
-            return _ZERO
-        case "/", (top, _) if top == _ZERO:
-            return _ZERO
-        case "*" | "/", (kept, other) if other == _ONE:
-            return kept
-        case "*", (other, kept) if other == _ONE:
-            return kept
-        case "exp", (power,) if power == _ZERO:
-            return _ONE
-    return Expr(node.op, args, node.value)
+from greyscape.study.trees import without_nets
 
 
 def _has_net(formula: Expr) -> bool:
@@ -44,7 +16,7 @@ def as_fitted(system: System, *, nets: bool) -> list[str]:
     equations = system.equations
     rates = zip((f"d{state}/dt" for state in equations.states), equations.rates, strict=True)
     changed = {
-        left: f"{left} = {show(_off(formula))}"
+        left: f"{left} = {show(without_nets(formula))}"
         for left, formula in (*rates, *equations.definitions)
         if _has_net(formula)
     }

@@ -34,12 +34,9 @@ def study_text(spec: Spec) -> str:
 
 
 def toml_text(keys: dict[str, Any]) -> str:
-    lines = [f"{key} = {_value(value)}" for key, value in keys.items() if not isinstance(value, dict)]
-    for name, table in keys.items():
-        if isinstance(table, dict) and table:
-            lines += [
-                "",
-                f"[{name}]",
-                *(f"{_key(k)} = {_value(v)}" for k, v in table.items() if v is not None),
-            ]
+    lines = [f"{key} = {_value(value)}" for key, value in keys.items() if not isinstance(value, dict | list)]
+    tables = [(f"[{name}]", own) for name, own in keys.items() if isinstance(own, dict) and own]
+    tables += [(f"[[{name}]]", own) for name, each in keys.items() if isinstance(each, list) for own in each]
+    for header, table in tables:
+        lines += ["", header, *(f"{_key(k)} = {_value(v)}" for k, v in table.items() if v is not None)]
     return "\n".join(lines)

@@ -1,47 +1,16 @@
-"""Results as plain text of 80 columns, with no colours or other control characters."""
+"""Results in the terminal."""
 
-import textwrap
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 from greyscape.analysis.entries import judged
 from greyscape.report import answer, population, rounding, wording
+from greyscape.report.text import MOST_ROWS, joined, table_of, wrap
 from greyscape.report.wording import Results
-from greyscape.study.errors import counted, harmless, listed
+from greyscape.study.errors import counted, listed
 
-WIDTH, MOST_ROWS, MOST_ENTRIES, MOST_RIVALS, LONGEST_NAME = 80, 40, 4, 3, 24
+MOST_ENTRIES, MOST_RIVALS = 4, 3
 MOST_STATISTICS = 12
 """Rows, which leaves room for the noise of eight measured names."""
-
-
-def _wrap(text: str, indent: int = 0, more: int = 0) -> list[str]:
-    first, later = " " * indent, " " * (indent + more)
-    return textwrap.wrap(harmless(text), WIDTH, initial_indent=first, subsequent_indent=later)
-
-
-def _table(rows: Sequence[Sequence[str]], most: int = MOST_ROWS) -> list[str]:
-    """Aligned columns. Names are cut to fit; numbers never are, and go in a second table if they must."""
-    cells = [[harmless(cell) for cell in row] for row in rows[: most + 1]]
-    for row in cells:
-        row[0] = row[0] if len(row[0]) <= LONGEST_NAME else f"{row[0][: LONGEST_NAME - 8]}...{row[0][-5:]}"
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    widths[1:] = [min(width, WIDTH - widths[0] - 4) for width in widths[1:]]
-    parts = [[0]]
-    for column, width in list(enumerate(widths))[1:]:
-        if sum(widths[k] + 2 for k in parts[-1]) + width + 2 > WIDTH:
-            parts.append([0])
-        parts[-1].append(column)
-    lines = [
-        "".join(f"  {row[k][: widths[k]]:{widths[k]}}" for k in part).rstrip()
-        for part in parts
-        for row in cells
-    ]
-    left = len(rows) - len(cells)
-    return [line for line in lines if line] + [f"  ... and {left:,} more"] * bool(left)
-
-
-def _text(blocks: Iterable[list[str]]) -> str:
-    return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
 def _linked(columns: dict[str, str | None]) -> str:
@@ -52,8 +21,8 @@ def _linked(columns: dict[str, str | None]) -> str:
 
 def _heading(results: Results) -> list[list[str]]:
     return [
-        _wrap(results["title"] or "") + _wrap(wording.size(results)),
-        _wrap(wording.undescribed(results)) + _wrap(wording.no_hybrid(results)),
+        wrap(results["title"] or "") + wrap(wording.size(results)),
+        wrap(wording.undescribed(results)) + wrap(wording.no_hybrid(results)),
     ]
 
 
@@ -62,12 +31,12 @@ def _answer(results: Results) -> list[list[str]]:
         return []
     rows, lines = answer.rows(results), [answer.title(results)]
     for row in rows[: 1 + MOST_RIVALS]:
-        lines += _wrap(f"{row.number}. {row.says}", 2, 3)
-        lines += _wrap(f"Then {row.values}." + f" It scores {row.score} worse." * (row.number > 1), 5)
+        lines += wrap(f"{row.number}. {row.says}", 2, 3)
+        lines += wrap(f"Then {row.values}." + f" It scores {row.score} worse." * (row.number > 1), 5)
     if left := len(rows[1 + MOST_RIVALS :]):
         lines.append(f"  ... and {left} more, in the report")
     return [
-        ["Answer", *_wrap(found.lead, 2), *_wrap(found.caveat, 2), *_wrap(f"Next: {found.step}", 2)],
+        ["Answer", *wrap(found.lead, 2), *wrap(found.caveat, 2), *wrap(f"Next: {found.step}", 2)],
         lines,
     ]
 
@@ -78,8 +47,8 @@ def _model(results: Results) -> list[list[str]]:
         columns.setdefault(entry["role"], {})[entry["name"]] = entry["column"]
     roles = [f"{role}: {_linked(own)}" for role, own in columns.items()]
     return [
-        ["Equations as fitted", *(line for text in results["equations"] for line in _wrap(text, 2, 4))],
-        ["Names", *(line for text in roles for line in _wrap(text, 2, 4))] * bool(roles),
+        ["Equations as fitted", *(line for text in results["equations"] for line in wrap(text, 2, 4))],
+        ["Names", *(line for text in roles for line in wrap(text, 2, 4))] * bool(roles),
     ]
 
 
@@ -118,12 +87,12 @@ def _parameters(results: Results) -> list[str]:
             else f"the belief `{results['run']['belief']}`"
         )
         likely = "`likely` also covers explanations that fit about as well. " * ("likely" in columns)
-        key = _wrap(
+        key = wrap(
             f"An interval holds if {source} is right. {likely}`allowed` also covers a missing term "
             "that mimics the theory.",
             2,
         )
-    return ["Parameters", *_table(rows) * bool(rows[1:]), *(x for n in notes for x in _wrap(n, 2, 4)), *key]
+    return ["Parameters", *table_of(rows) * bool(rows[1:]), *(x for n in notes for x in wrap(n, 2, 4)), *key]
 
 
 def _population(results: Results) -> list[str]:
@@ -131,49 +100,49 @@ def _population(results: Results) -> list[str]:
         return []
     return [
         "Population",
-        *_table(rows),
-        *(line for text in population.notes(results) for line in _wrap(text, 2)),
+        *table_of(rows),
+        *(line for text in population.notes(results) for line in wrap(text, 2)),
     ]
 
 
 def _verdicts(results: Results) -> list[str]:
     if not judged(results):
         return []
-    lines = ["Verdicts", *_wrap(wording.confirmation(results), 2)]
+    lines = ["Verdicts", *wrap(wording.confirmation(results), 2)]
     advice = wording.advice(wording.families(judged(results)))
     for verdict, step, whom in advice[:MOST_ROWS]:
-        lines += _wrap(f"{whom}: {wording.VERDICTS[verdict]}", 2, 2) + _wrap(step, 6)
+        lines += wrap(f"{whom}: {wording.VERDICTS[verdict]}", 2, 2) + wrap(step, 6)
     return lines + ["  ... and more, in parameters.csv"] * (len(advice) > MOST_ROWS)
 
 
 def _missing(results: Results) -> list[str]:
     answer, reason = wording.missing(results)
-    lines = [f"Is something missing? {answer}.", *_wrap(reason, 2)]
+    lines = [f"Is something missing? {answer}.", *wrap(reason, 2)]
     for name, terms in wording.unlisted_terms(results).items():
         best, rivals = terms[0], [term["formula"] for term in terms[1:]]
         text = (
             f"{wording.equation(results, name)} may lack {best['formula']}, with {wording.fitted_with(best)}"
         )
-        lines += _wrap(text, 2, 4)
+        lines += wrap(text, 2, 4)
         more = f"; and {len(rivals) - MOST_RIVALS} more" * (len(rivals) > MOST_RIVALS)
-        lines += _wrap(f"About as good: {'; '.join(rivals[:MOST_RIVALS])}{more}", 6) * bool(rivals)
+        lines += wrap(f"About as good: {'; '.join(rivals[:MOST_RIVALS])}{more}", 6) * bool(rivals)
     return lines
 
 
 def _forecasts(results: Results) -> list[str]:
     answer, reason = wording.forecasting(results)
-    lines = [f"Which model to forecast with? {answer}.", *_wrap(reason, 2)]
+    lines = [f"Which model to forecast with? {answer}.", *wrap(reason, 2)]
     if not wording.validated(results):
         return lines
     names, errors = wording.errors(results, MOST_ROWS)
     rows = [[f"{results['validation_kind']} RMSE", *(wording.MODELS[key] for key in errors)]]
-    return lines + _table(rows + [list(row) for row in zip(names, *errors.values(), strict=True)], 8)
+    return lines + table_of(rows + [list(row) for row in zip(names, *errors.values(), strict=True)], 8)
 
 
 def _statistics(results: Results) -> list[str]:
     rows = wording.statistics(results)
     return (
-        ["Statistics", *_table(rows, MOST_STATISTICS), *_wrap(wording.incomparable(results), 2)]
+        ["Statistics", *table_of(rows, MOST_STATISTICS), *wrap(wording.incomparable(results), 2)]
         if rows
         else []
     )
@@ -181,9 +150,9 @@ def _statistics(results: Results) -> list[str]:
 
 def summary(results: Results) -> str:
     count = len(results["explored"])
-    log = _wrap(f"The log holds {counted(count, 'exploration')}.") * bool(count)
+    log = wrap(f"The log holds {counted(count, 'exploration')}.") * bool(count)
     parts = (_parameters, _population, _verdicts, _missing, _forecasts, _statistics)
-    return _text(
+    return joined(
         [*_heading(results), *_answer(results), *_model(results), *(part(results) for part in parts), log]
     )
 
@@ -206,14 +175,14 @@ def _explored(results: Results, entry: dict[str, Any]) -> list[list[str]]:
     for minimum in minima[:4]:
         at = listed((f"{key} = {rounding.plain(value, 4)}" for key, value in minimum["at"].items()), 8)
         place = "at" if minimum["isolated"] else "along a valley through"
-        lines += _wrap(f"{rounding.plain(minimum['value'])} {place} {at}", 2, 4)
+        lines += wrap(f"{rounding.plain(minimum['value'])} {place} {at}", 2, 4)
     count = sum(other["command"] == "explore" for other in results["explored"])
     fixed = [f.name for f in wording.families(judged(results)) if f.first["decided_by"] == "data"]
     return [
-        _table(rows, 12)
-        + _wrap(f"The data decide {listed(fixed, 8)}, whatever the belief.", 2) * bool(fixed),
+        table_of(rows, 12)
+        + wrap(f"The data decide {listed(fixed, 8)}, whatever the belief.", 2) * bool(fixed),
         lines * (len(minima) > 1 or not minima[0]["isolated"]),
-        _wrap(f"Logged as exploration {count}: each try is a reuse of the data."),
+        wrap(f"Logged as exploration {count}: each try is a reuse of the data."),
     ]
 
 
@@ -224,8 +193,8 @@ def _confirmed(results: Results, entry: dict[str, Any]) -> list[list[str]]:
         values = (rounding.estimate(found[key], found["interval"]) for key in ("explored", "estimate"))
         rows.append([name, *values, rounding.span(found["difference_interval"]), wording.agreement(found)])
     return [
-        _table(rows) + _wrap(wording.CLOSE_MEANS, 2) * wording.any_close(ranked[:MOST_ROWS]),
-        _wrap(f"{counted(entry['rows'], 'sealed row')}. {wording.independence(entry)}"),
+        table_of(rows) + wrap(wording.CLOSE_MEANS, 2) * wording.any_close(ranked[:MOST_ROWS]),
+        wrap(f"{counted(entry['rows'], 'sealed row')}. {wording.independence(entry)}"),
         _verdicts(results) * bool(wording.differing(judged(results))),
     ]
 
@@ -235,9 +204,9 @@ def logged(results: Results) -> str:
     entry = results["explored"][-1]
     title = entry["name"] + f" = {entry['formula']}" * (entry["formula"] != entry["name"])
     if entry["command"] == "confirm":
-        return _text([_wrap(f"Confirming {title}", 0, 4), *_confirmed(results, entry)])
+        return joined([wrap(f"Confirming {title}", 0, 4), *_confirmed(results, entry)])
     on = f", on {entry['on']}" * bool(entry["on"] and not entry["name"].endswith(f" on {entry['on']}"))
-    return _text([_wrap(f"Exploring {title}{on}", 0, 4), *_explored(results, entry)])
+    return joined([wrap(f"Exploring {title}{on}", 0, 4), *_explored(results, entry)])
 
 
 def prediction(using: str, errors: dict[str, dict[str, float | None]]) -> str:
@@ -245,11 +214,11 @@ def prediction(using: str, errors: dict[str, dict[str, float | None]]) -> str:
     lead = f"Predicted with the {wording.MODELS[using]}."
     if all(value is None for own in errors.values() for value in own.values()):
         return "\n".join(
-            _wrap(f"{lead} There is no error to give: nothing was measured, or the model blew up.")
+            wrap(f"{lead} There is no error to give: nothing was measured, or the model blew up.")
         )
     names = next(iter(errors.values()))
     rows = [[name, *(rounding.plain(own[name]) for own in errors.values())] for name in names]
-    return "\n".join([lead, *_table([["", *errors], *rows])])
+    return "\n".join([lead, *table_of([["", *errors], *rows])])
 
 
 def _widest(found: Any, key: str) -> str:
@@ -286,8 +255,8 @@ def swept(table: Any, keys: list[str]) -> str:
         failed = [f"seed {row.seed} failed: {row.error}" for row in own.dropna(subset="error").itertuples()]
         if count := own[own.described.eq(False)].seed.nunique():
             failed.insert(0, f"No fitted model describes the data, on {counted(count, 'seed')}.")
-        lines = _table(rows, 12) * bool(rows[1:]) + [
-            line for text in failed[:3] for line in _wrap(text, 2, 4)
+        lines = table_of(rows, 12) * bool(rows[1:]) + [
+            line for text in failed[:3] for line in wrap(text, 2, 4)
         ]
-        blocks.append(_wrap(title) + lines)
-    return _text(blocks)
+        blocks.append(wrap(title) + lines)
+    return joined(blocks)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from greyscape.analysis.entries import judged
+from greyscape.analysis.verdicts import TRUSTED
 from greyscape.fitting.thresholds import MISFIT_RATIO
 from greyscape.report import rounding
 from greyscape.study.errors import counted, listed
@@ -20,8 +21,6 @@ VERDICTS = {
     "explained": "explained",
     "stable": "stable",
 }
-TRUSTED = ("stable", "explained")
-"""The verdicts of a parameter that can be used."""
 BELIEFS = {
     "norm": "the correction is as small as it can be",
     "corr": "the correction is uncorrelated with the theory",
@@ -73,6 +72,7 @@ PLAN = {
     "surveyed_points": "most points that a network's inputs are scaled on",
     "landscape_points": "most points in a landscape",
     "refitted_points": "the same, where each value takes a simulation",
+    "predicted_share": "share of a name's spread that the solver may move a prediction by",
     "checked_sample": "most numbers that a prediction's solver is chosen on",
 }
 
@@ -311,7 +311,11 @@ def plan(results: Results) -> list[tuple[str, str]]:
     def shown(value: Any) -> str:
         if isinstance(value, bool):
             return "yes" if value else "no"
-        return ", ".join(map(shown, value)) if isinstance(value, list | tuple) else f"{round(value, 2):,}"
+        return (
+            ", ".join(map(shown, value))
+            if isinstance(value, list | tuple)
+            else f"{round(value, 2) or value:,}"
+        )
 
     return [(PLAN.get(key, key), shown(value)) for key, value in results["run"]["plan"].items()]
 

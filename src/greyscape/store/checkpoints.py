@@ -33,7 +33,7 @@ class Checkpoints(Monitor):
         ownership.claim({path: archive.is_checkpoint})
         self._path, self._context, self._shown = path, context, shown
         versions = [importlib.metadata.version(package) for package in ("greyscape", "jax", "optax")]
-        identity = json.dumps([versions, plain(context.spec), context.data.sha256, seed])
+        identity = json.dumps([archive.FORMAT, versions, plain(context.spec), context.data.sha256, seed])
         self._identity = hashlib.sha256(identity.encode()).hexdigest()
         self._kept: dict[str, Any] = {}
         self._lock, self._written = threading.Lock(), time.monotonic()
@@ -45,6 +45,9 @@ class Checkpoints(Monitor):
 
     def step(self, stage: str, share: float | None = None) -> None:
         self._shown.step(stage, share)
+
+    def about(self, context: Context) -> None:
+        self._context = context
 
     def stage[Tree](self, name: str, compute: Callable[[], Tree]) -> Tree:
         def is_part(value: Any) -> bool:

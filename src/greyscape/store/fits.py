@@ -12,7 +12,7 @@ from greyscape.data.dataset import Dataset
 from greyscape.fitting.context import Context
 from greyscape.fitting.explanations import Explanations
 from greyscape.fitting.fit import Fit
-from greyscape.fitting.plan import Plan
+from greyscape.fitting.reactions import with_suspects
 from greyscape.store import archive, format1, format2, format3
 from greyscape.store.explanations import explanations_from_tree, explanations_to_tree
 from greyscape.store.parts import encoder_from_tree, encoder_to_tree, part_from_tree, part_to_tree, picked
@@ -36,12 +36,17 @@ _FIT = (
     "checks",
     "spread",
     "failure",
+    "waterfall",
+    "reactions",
 )
 
 
 def to_tree(fit: Fit, explanations: Explanations, study: Study, path: Path) -> dict[str, Any]:
     """`path` is where it will be saved."""
-    saved = study_to_tree(study, path) | {"links": fit.context.system.links}
+    saved = study_to_tree(study, path) | {
+        "links": fit.context.system.links,
+        "suspects": fit.context.spec.analysis.suspects,
+    }
     return {
         "greyscape": importlib.metadata.version("greyscape"),
         "study": saved | ({"witness": _witness(fit)} if saved["python"] else {}),
@@ -70,7 +75,9 @@ def load(path: Path, given: Study | None = None) -> tuple[Fit, Study]:
         data, own = _with_tuples(tree["data"]), _with_tuples(tree["fit"])
         data["groups"] = _with_tuples(data["groups"])
         context = Context.of(study.spec, link(study, dict(tree["study"]["links"])), Dataset(**data))
-        context = replace(context, plan=Plan(**_with_tuples(tree["plan"]))) if tree["plan"] else context
+        if suspects := tree["study"]["suspects"]:
+            context = with_suspects(context, tuple(suspects))
+        context = replace(context, plan=replace(context.plan, **_with_tuples(tree["plan"])))
         parts: dict[str, Any] = {
             key: part_from_tree(part, context, study.network) for key, part in tree["parts"].items()
         }

@@ -17,16 +17,19 @@ def results_in(path: Path) -> dict[str, Any] | None:
     """A results.json in the present format, or None if the file is absent, damaged or something else."""
     try:
         results = json.loads(path.read_bytes())
-        if not (results["run"]["versions"]["greyscape"] and results["parameters"]):
+        if not (results["run"]["versions"]["greyscape"] and isinstance(results["parameters"], dict)):
             return None
         return format1.converted_results(results) if results["format"] == 1 else results
     except OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError:
         return None
 
 
-def is_page(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b'<meta name="generator" content="greyscape' in file.read(4096)
+def text_with(mark: str) -> Recogniser:
+    def recognise(path: Path) -> bool:
+        with path.open("rb") as file:
+            return mark.encode() in file.read(4096)
+
+    return recognise
 
 
 def table_with(*columns: str) -> Recogniser:
@@ -46,6 +49,9 @@ def zip_with(*members: str) -> Recogniser:
             return False
 
     return recognise
+
+
+is_page = text_with('<meta name="generator" content="greyscape')
 
 
 def claim_folder(path: Path) -> None:

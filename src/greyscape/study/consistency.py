@@ -67,7 +67,24 @@ def check_names(study: Study, columns: Mapping[str, str], headers: Sequence[str]
             )
     _check_totals(study, measured)
     doses = [f for own in dose_formulas(spec, model, study.origin) for f in (own.lag, own.fraction) if f]
-    _check_use(study, targets, [*sd_formulas(study, columns).values(), *doses])
+    events = [formula for _, own in model.events for formula in own.formulas]
+    _check_use(study, targets, [*sd_formulas(study, columns).values(), *doses, *events])
+    _among(
+        study,
+        "analysis.reactions",
+        spec.analysis.reactions,
+        [k for k in model.defined if k not in columns],
+        "defined name with no column",
+    )
+    _among(
+        study, "analysis.suspects", spec.analysis.suspects, spec.analysis.reactions, "name under `reactions`"
+    )
+    if spec.analysis.reactions and (study.callables or any(node.op == "net" for _, node in model.nodes())):
+        raise StudyError(
+            f"{study.origin}, analysis.reactions: greyscape puts the nets on these itself.\nRemove the key, "
+            "or "
+            "the nets that are written."
+        )
 
 
 def _check_totals(study: Study, measured: Collection[str]) -> None:
@@ -140,6 +157,7 @@ def check_forms(study: Study) -> None:
             with at(model.places[home]):
                 _check_form(study, node, inputs, steady)
     needs_states = {"windows": spec.windows, "grid": spec.grid, "data.start": spec.data.start}
+    needs_states["data.settle"] = spec.data.settle or None
     for key, value in needs_states.items():
         if value is not None and not model.states:
             raise StudyError(

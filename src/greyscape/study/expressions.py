@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-JUMPS = (*COMPARISONS, "sign", "floor", "ceil", "mod")
+JUMPS = (*COMPARISONS, "sign", "floor", "ceil", "mod", "pick")
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,12 @@ def functions(xp: Any) -> dict[str, Callable[..., Any]]:
     def test(compare: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *args: xp.where(compare(*args), 1.0, 0.0)
 
+    def pick(index: Any, *choices: Any) -> Any:
+        found = xp.nan
+        for place, choice in enumerate(choices, 1):
+            found = xp.where(index == place, choice, found)
+        return found
+
     same = "sin cos tan sinh cosh tanh exp expm1 log log1p log2 log10 sqrt abs sign floor ceil hypot"
     inverse = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
     return {
@@ -74,6 +80,7 @@ def functions(xp: Any) -> dict[str, Callable[..., Any]]:
         "or": test(xp.logical_or),
         "not": test(xp.logical_not),
         "where": lambda condition, a, b: xp.where(condition != 0, a, b),
+        "pick": pick,
         "min": xp.minimum,
         "max": xp.maximum,
         "mod": xp.mod,

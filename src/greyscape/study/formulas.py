@@ -146,6 +146,10 @@ class _Reader:
                 f"{quoted(function)} is not a function.{guess(function, known)}\n"
                 f"To multiply, write {function}*(...). The functions are {listed(known, 60)}."
             )
+        if function == "pick":
+            if named or len(args) < 2:
+                raise StudyError("`pick` has the wrong arguments.\nWrite pick(column, first, second, ...).")
+            return Expr(function, tuple(args))
         if function in ("min", "max") and len(args) > 2 and not named:
             return _fold(function, args)
         if named or len(args) != _ARITY[function]:

@@ -40,7 +40,9 @@ def link(study: Study, columns: Mapping[str, str], headers: Sequence[str] = ()) 
 
     fixed = nets.fixed_states(written, measured, fitted)
     carriers = nets.carriers(written, measured, fixed, fitted)
-    placed = nets.with_default_nets(written, carriers)
+    # Until a screen has found the suspects, the first reaction stands in for them.
+    suspects = dict.fromkeys(spec.analysis.suspects or spec.analysis.reactions[:1])
+    placed = nets.with_default_nets(nets.with_factors(written, suspects), carriers)
     model, found = nets.numbered(_with_plain_lags(placed, study), inputs, grid)
     model, weights = nets.with_weights(model)
     if not nets.leaves_a_theory(model, {*model.states, *measured}, fitted):
@@ -67,6 +69,7 @@ def link(study: Study, columns: Mapping[str, str], headers: Sequence[str] = ()) 
         totals=tuple(map(measured.index, written.totals)),
         process=Process(shaken, tuple(own.family == "log" for own in noise)) if shaken else None,
         doses=dose_formulas(spec, model, study.origin),
+        events=tuple(own for _, own in model.events),
         weights=weights,
         codes=model.codes,
         owned=tuple(key for key in written.owned if key not in measured),

@@ -44,6 +44,21 @@ def with_default_nets(model: Statements, homes: Collection[str]) -> Statements:
     return dataclasses.replace(model, formulas=model.formulas | added)
 
 
+def with_factors(model: Statements, reactions: Collection[str]) -> Statements:
+    """Each of these rates times exp(net), which keeps its sign and all that the theory conserves.
+
+    The net sees the states that the rate uses; or the time, if it uses none.
+    """
+
+    def scaled(formula: Expr) -> Expr:
+        sees = tuple(name(key) for key in model.states if key in model.needs(formula)) or (name("t"),)
+        return Expr("*", (formula, Expr("exp", (Expr("net", sees),))))
+
+    return dataclasses.replace(
+        model, formulas=model.formulas | {key: scaled(model.formulas[key]) for key in reactions}
+    )
+
+
 def numbered(
     model: Statements, inputs: tuple[str, ...], grid: Grid | None
 ) -> tuple[Statements, tuple[Net, ...]]:

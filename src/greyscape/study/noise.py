@@ -80,6 +80,9 @@ def needs_second_order(study: Study, columns: Collection[str]) -> list[str]:
     keys = [f"process.{state}" for state in study.spec.process]
     keys += [f"parameters.{key}.prior" for key, own in study.spec.parameters.items() if own.prior]
     keys += [f"parameters.{key}.varies" for key, own in study.spec.parameters.items() if own.varies]
+    keys += ["events"] * bool(study.spec.events) + ["analysis.reactions"] * bool(
+        study.spec.analysis.reactions
+    )
     keys += ["population.codes"] * bool(study.spec.population.codes)
     keys += ["equations, readout"] * any(node.op == "readout" for _, node in study.statements.nodes())
     keys += [f"doses.{state}.lag" for state, own in study.spec.doses.items() if own.lag]

@@ -118,6 +118,12 @@ def _amount(value: Any) -> float | str:
     raise ValueError('give a number from 0, or a parameter or a formula in quotes, as in "tlag".')
 
 
+def _formula(value: Any) -> float | str:
+    if isinstance(value, str) or _is_number(value):
+        return value if isinstance(value, str) else float(value)
+    raise ValueError('give a number, or a formula in quotes, as in "x + dose".')
+
+
 def _prior(value: Any) -> dict[str, list[float]]:
     match list(value.items()) if isinstance(value, dict) else None:
         case [(kind, [centre, width])] if _is_number(centre) and _is_number(width):
@@ -208,6 +214,7 @@ class DataSpec(Keys):
     observed: dict[str, Annotated[int, Field(strict=True)]] = {}
     steady_doses: Annotated[int, Field(strict=True, ge=2, le=10_000)] | None = None
     start: Number | None = None
+    settle: Flag = False
     long: LongSpec | None = None
     header: Flag = True
     skip: Annotated[int, Field(strict=True, ge=0, le=limits.ROWS)] = 0
@@ -297,6 +304,11 @@ class DoseSpec(Keys):
     fraction: Annotated[Any, PlainValidator(_amount)] | None = None
 
 
+class EventSpec(Keys):
+    when: str
+    set: Annotated[dict[str, Annotated[Any, PlainValidator(_formula)]], Field(min_length=1)]
+
+
 class PopulationSpec(Keys):
     correlated: Names = ()
     codes: Annotated[Names, Field(max_length=limits.CODES)] = ()
@@ -306,6 +318,8 @@ class AnalysisSpec(Keys):
     estimate_with: str = "auto"
     explain: Flag = True
     candidates: Annotated[Names, Field(max_length=limits.CANDIDATES)] = ()
+    reactions: Annotated[Names, Field(max_length=limits.NETS)] = ()
+    suspects: Names = ()
     level: Annotated[Number, Field(gt=0, lt=1)] = 0.9
     allowance: Annotated[Number, Field(ge=1, le=1e6)] = 4
     weights: dict[str, Annotated[Number, Field(ge=0)]] = {}
@@ -345,6 +359,7 @@ class FitSpec(Keys):
     penalty: PenaltySpec | None = None
     latent: Annotated[int, Field(strict=True, ge=0, le=1024)] = 0
     solver: Literal["auto", "rk4", "adaptive", "stiff"] = "auto"
+    starts: Annotated[int, Field(strict=True, ge=1, le=limits.STARTS)] | None = None
     width: Annotated[int, Field(strict=True, ge=1, le=4096)] | None = None
     depth: Annotated[int, Field(strict=True, ge=1, le=32)] | None = None
     activation: Literal["tanh", "softplus", "silu", "gelu", "relu", "leaky_relu"] | None = None
@@ -375,6 +390,7 @@ class Spec(Keys):
     noise: dict[str, Annotated[Any, PlainValidator(_noise)]] = {}
     process: dict[str, Annotated[Any, PlainValidator(_process)]] = {}
     doses: dict[str, DoseSpec] = {}
+    events: Annotated[tuple[EventSpec, ...], BeforeValidator(_several), Field(max_length=limits.EVENTS)] = ()
     population: PopulationSpec = PopulationSpec.model_construct()
     regularizers: Annotated[dict[str, str], Field(max_length=limits.EQUATIONS)] = {}
     analysis: AnalysisSpec = AnalysisSpec.model_construct()

@@ -11,6 +11,7 @@ from greyscape.study.errors import StudyError, at, quoted
 from greyscape.study.expressions import Expr
 from greyscape.study.formulas import NAME, RESERVED, parse
 from greyscape.study.printing import equation, show
+from greyscape.study.system import Event
 from greyscape.study.trees import in_order
 
 _EQUATION = re.compile(rf"\s*(?:[d∂]\s*({NAME})\s*/\s*[d∂]t|({NAME}))\s*=(?!=)(.*)", re.DOTALL)
@@ -30,6 +31,8 @@ class Statements:
     totals: tuple[str, ...] = ()
     """The names that are written as `total(formula)`. `formulas` has what is inside."""
     codes: tuple[str, ...] = ()
+    events: tuple[tuple[str, Event], ...] = ()
+    """Each with its place."""
 
     def lines(self, formulas: Mapping[str, Expr] | None = None) -> list[str]:
         """The equations as text; or these formulas in their places."""
@@ -56,9 +59,13 @@ class Statements:
     def free(self, parameters: Collection[str]) -> dict[str, str]:
         """The names that must be inputs, each with the place where it is first used."""
         found: dict[str, str] = {}
-        for home, node in self.nodes():
+        nodes = [(self.places[home], node) for home, node in self.nodes()]
+        nodes += [
+            (place, node) for place, own in self.events for formula in own.formulas for node in formula.walk()
+        ]
+        for place, node in nodes:
             if node.op == "name" and not (node.value in self.formulas or node.value in parameters):
-                found.setdefault(node.value, self.places[home])
+                found.setdefault(node.value, place)
         return {key: place for key, place in found.items() if key not in ("t", *self.codes)}
 
     @property

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from greyscape.study.callables import Callables
 from greyscape.study.dosing import with_layout
 from greyscape.study.errors import StudyError, quoted
+from greyscape.study.events import read_events
 from greyscape.study.formulas import NAME, RESERVED
 from greyscape.study.keys import override, plain, put, read_keys, validate
 from greyscape.study.regularizers import TERMS
@@ -103,6 +105,9 @@ class Study:
         else:
             timed = bool(self.spec.data.time or self.spec.data.step)
             self.statements = self.callables.statements(parameters, self.origin, timed=timed)
+        self.statements = replace(
+            self.statements, events=tuple(read_events(self.spec, self.statements, self.origin))
+        )
         self.spec = with_layout(self.spec, self.statements, self.origin)
 
     def __repr__(self) -> str:

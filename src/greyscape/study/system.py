@@ -51,6 +51,16 @@ class Dosing(NamedTuple):
     fraction: Expr | None
 
 
+class Event(NamedTuple):
+    when: Expr
+    changes: tuple[tuple[int, Expr], ...]
+    """Each state's place, and its new value."""
+
+    @property
+    def formulas(self) -> list[Expr]:
+        return [self.when, *dict(self.changes).values()]
+
+
 @dataclass(frozen=True)
 class Parameter:
     """A fitted parameter. Its range is both its prior and its bounds."""
@@ -141,10 +151,13 @@ class Equations:
     """Names for which each series draws its own value, with a mean of 0 and an sd of 1."""
     owned: tuple[str, ...] = ()
     """The hidden states that only nets and readouts know of."""
+    events: tuple[Event, ...] = ()
 
     @property
-    def dose_formulas(self) -> list[Expr]:
-        return [formula for own in self.doses for formula in (own.lag, own.fraction) if formula]
+    def jump_formulas(self) -> list[Expr]:
+        """Of the doses and the events."""
+        doses = [formula for own in self.doses for formula in (own.lag, own.fraction) if formula]
+        return doses + [formula for own in self.events for formula in own.formulas]
 
     def nodes(self) -> Iterator[Expr]:
         """Of all the formulas."""

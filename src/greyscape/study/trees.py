@@ -1,11 +1,14 @@
 """Rewriting formulas, within the limits on their size."""
 
 import graphlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from greyscape.study import limits
 from greyscape.study.errors import StudyError
-from greyscape.study.expressions import Expr
+from greyscape.study.expressions import Expr, number
+
+ZERO, UNITY = number(0), number(1)
 
 
 def bounded(expr: Expr) -> Expr:
@@ -39,6 +42,37 @@ def substitute(expr: Expr, formulas: Mapping[str, Expr]) -> Expr:
         return Expr(node.op, tuple([visit(arg, depth + 1) for arg in node.args]), node.value)
 
     return visit(expr, 1)
+
+
+def rewritten(formula: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """With each node changed, after its arguments."""
+    return change(replace(formula, args=tuple(rewritten(arg, change) for arg in formula.args)))
+
+
+def plus(formula: Expr, more: Expr) -> Expr:
+    return more if formula == ZERO else formula if more == ZERO else Expr("+", (formula, more))
+
+
+def filled_nets(formula: Expr, fill: Callable[[Expr], Expr]) -> Expr:
+    """With each net replaced, and what a zero then makes needless taken out."""
+    if formula.op == "net":
+        return fill(formula)
+    op, args = formula.op, tuple(filled_nets(arg, fill) for arg in formula.args)
+    if args == formula.args:
+        return formula
+    if op == "+" or (op == "-" and args[1] == ZERO):
+        return plus(*args)
+    if (op in ("*", "neg") and ZERO in args) or (op == "/" and args[0] == ZERO):
+        return ZERO
+    if (op == "*" and UNITY in args) or (op == "/" and args[1] == UNITY):
+        return args[args[1] != UNITY]
+    if op == "-" and args[0] == ZERO:
+        return Expr("neg", args[1:])
+    return UNITY if op == "exp" and args[0] == ZERO else Expr(op, args, formula.value)
+
+
+def without_nets(formula: Expr) -> Expr:
+    return filled_nets(formula, lambda _: ZERO)
 
 
 def in_order(formulas: Mapping[str, Expr]) -> list[str]:

@@ -33,6 +33,8 @@ class Answer(NamedTuple):
     """Of the best explanation."""
     decisive: bool = False
     """Of its last amendment."""
+    found: Found | None = None
+    """The search that the best explanation comes from, unless that has a net."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Explainer:
         if noisy and noisy[0].decisive:
             return noisy[0]
         found = self.search(fit)
-        answer = Answer(found.explanations, found.standing, found.best.trial.fitted)
+        answer = Answer(found.explanations, found.standing, found.best.trial.fitted, found=found)
         signs = itertools.chain(of_the_series(found), of_the_inputs(found))
         for other in itertools.chain(noisy, self._tried(fit, signs, made)):
             if (answer := _better(answer, other)).fitted is other.fitted:
@@ -126,7 +128,11 @@ def _told(answer: Answer, amendment: Amendment, fit: Fit, amended: Fit) -> Answe
         amended=True,
     )
     return Answer(
-        found, answer.standing.with_edit(amendment.unknowns), answer.fitted, amendment.decisive(answer.fitted)
+        found,
+        answer.standing.with_edit(amendment.unknowns),
+        answer.fitted,
+        amendment.decisive(answer.fitted),
+        answer.found,
     )
 
 

@@ -1,5 +1,6 @@
 """From the search's trials to the answer: which are adequate, which are rivals, and the values they span."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -118,6 +119,9 @@ class Found(NamedTuple):
     explanations: Explanations
     search: Search
     best: Judged
+    rivals: Sequence[Judged] = ()
+    extras: Sequence[tuple[Edit, float, Range]] = ()
+    """The further edits of the best."""
 
     @property
     def standing(self) -> Standing:
@@ -371,5 +375,9 @@ def explain(fit: Fit, *, misfits: bool, restricted: bool, belief: Expr | None) -
     others = [found, *(own.found for own in rivals[1:])]
     likely = _likely(found if final is best else best.found, others, [own for _, _, own in extras])
     return Found(
-        Explanations(listed, likely, at_noise=not best.left.any(), **_details(final, found)), search, best
+        Explanations(listed, likely, at_noise=not best.left.any(), **_details(final, found)),
+        search,
+        best,
+        rivals,
+        extras,
     )

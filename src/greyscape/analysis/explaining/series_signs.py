@@ -137,7 +137,7 @@ def _covariate(search: Search, judged: Judged) -> Iterator[Amendment]:
         return
     others = [
         *(own.formula for own in context.system.initial if own.formula),
-        *eq.dose_formulas,
+        *eq.jump_formulas,
         *(d.args[1] for d in eq.delays),
     ]
     elsewhere, slopes = set().union(*(own.names() for own in others)), _slopes(judged)

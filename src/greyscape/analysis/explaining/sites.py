@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 from greyscape.fitting.context import Context
 from greyscape.model import structure
 from greyscape.model.structure import Model
-from greyscape.study.expressions import Expr, name, number
+from greyscape.study.expressions import Expr, name
 from greyscape.study.system import Equations, Net
-from greyscape.study.trees import substitute
+from greyscape.study.trees import UNITY, ZERO, filled_nets, plus, substitute
 
-ZERO, UNITY = number(0), number(1)
 HIDDEN_NAME, SEEN = "hidden state", "{} as seen"
 """Names that no user can have, since they hold a space."""
 
@@ -61,28 +60,6 @@ def _unsigned(term: Expr) -> tuple[Expr, bool]:
     return term, False
 
 
-def plus(formula: Expr, more: Expr) -> Expr:
-    return more if formula == ZERO else formula if more == ZERO else Expr("+", (formula, more))
-
-
-def filled_nets(formula: Expr, fill: Callable[[Expr], Expr]) -> Expr:
-    """With each net replaced, and what a zero then makes needless taken out."""
-    if formula.op == "net":
-        return fill(formula)
-    op, args = formula.op, tuple(filled_nets(arg, fill) for arg in formula.args)
-    if args == formula.args:
-        return formula
-    if op == "+" or (op == "-" and args[1] == ZERO):
-        return plus(*args)
-    if (op in ("*", "neg") and ZERO in args) or (op == "/" and args[0] == ZERO):
-        return ZERO
-    if op == "*" and UNITY in args:
-        return args[args[0] == UNITY]
-    if op == "-" and args[0] == ZERO:
-        return Expr("neg", args[1:])
-    return UNITY if op == "exp" and args[0] == ZERO else Expr(op, args, formula.value)
-
-
 def formulas_of(equations: Equations) -> dict[str, Expr]:
     return dict(zip(equations.states, equations.rates, strict=True)) | dict(equations.definitions)
 
@@ -115,7 +92,11 @@ def sites_of(context: Context) -> list[Site]:
         if term.op != "net" and written_out(eq, term).names() & set(eq.parameters):
             sites.append(Site(Place.FACTOR, key, term))
     if context.start_count:
-        sites += [Site(Place.SENSOR, key) for k, key in enumerate(eq.measured) if k not in eq.totals]
+        sites += [
+            Site(Place.SENSOR, key)
+            for k, key in enumerate(eq.measured)
+            if k not in eq.totals and not eq.events
+        ]
         first = context.data.inputs[context.data.offsets[context.series]]
         used = Counter(node.value for node in model.equations.nodes() if node.op == "name")
         used.subtract(delay.args[0].value for delay in eq.delays)

@@ -1,0 +1,201 @@
+"""How wide the parameters' ranges would be after further experiments: `likely`, or `allowed`."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from greyscape.analysis.allowance import allowance_factor
+from greyscape.analysis.designing.choices import Choices, Experiments
+from greyscape.analysis.designing.learning import Learner, Lesson, Updated
+from greyscape.analysis.explaining.rivals import MOST_LISTED, Found
+from greyscape.analysis.explaining.search import FIT
+from greyscape.fitting import thresholds
+from greyscape.fitting.fit import Fit
+from greyscape.fitting.objective import Fitted
+from greyscape.model.caching import once
+from greyscape.model.runtime import in_parallel
+from greyscape.model.structure import theory_alone
+from greyscape.model.terms import Trace, target_slopes
+
+OUTCOMES = 24
+"""That are imagined for each experiment, each from a rival and noise of its own."""
+FURTHER_EDITS = 24
+"""Those that widen `likely` most are followed."""
+DRAWN = 1.0
+"""Of each range: the furthest that an imagined truth lies from an estimate, where the data say nothing."""
+
+Widths = Float[np.ndarray, "count parameters"]
+"""Scaled, and as a geometric mean over the outcomes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """The range is the span of some rival models' intervals. With one model, it is that model's."""
+
+    choices: Choices
+    rivals: list[Learner]
+    """Best first."""
+    temperature: float = 1.0
+    also: Any = None
+    """Further names to measure, with their sizes."""
+
+    @property
+    def learners(self) -> list[Learner]:
+        return self.rivals
+
+    def lessons(self, experiments: Experiments, seed: int) -> list[Any]:
+        """Each has the experiments on its first axis, and those of several experiments add up."""
+        found = in_parallel(
+            lambda own: own.seen(self.choices, experiments, self.rivals[0], self.also or {}), self.learners
+        )
+        rng, weights = np.random.default_rng(seed), found[0][1] / np.sqrt(self.temperature)
+        # Odds are flattened, since an experiment is to test the rivals that are behind too.
+        odds = np.cumsum(np.exp(-np.array([own.score for own in self.rivals]) / thresholds.RIVALS * 2))
+        outcomes = []
+        for k in np.searchsorted(odds, odds[-1] * (np.arange(OUTCOMES) + 0.5) / OUTCOMES):
+            variances, axes = np.linalg.eigh(self.rivals[k].covariance)
+            change = axes @ (np.sqrt(variances.clip(0)) * rng.normal(size=len(variances)))
+            change /= max(np.abs(change[: len(self.rivals[k].typical)]).max(initial=0) / DRAWN, 1)
+            outcomes.append(found[k][0].values + found[k][0].by_shared @ change)
+        # Series share their noise, so that none wins by luck. Rows are combined, and each has its own.
+        noise = rng.normal(size=(*weights.shape[self.choices.context.dynamic :], OUTCOMES))
+        measured = np.stack(outcomes, axis=-1) + noise / np.where(weights > 0, weights, np.inf)[..., None]
+        return [
+            own.lesson(seen, weights, measured) for own, (seen, _) in zip(self.learners, found, strict=True)
+        ]
+
+    def _ends(self, updates: list[Updated]) -> Float[np.ndarray, "2 count parameters outcomes"]:
+        quantile, sides = self.rivals[0].posterior.quantile(), np.reshape([-1, 1], (2, 1, 1, 1))
+        scores = np.array([own.score + new.misfit for own, new in zip(self.rivals, updates, strict=False)])
+        ends = np.array([new.centre + sides * quantile * new.sd for new in updates[: len(self.rivals)]])
+        stays = (scores <= scores.min(axis=0) + thresholds.RIVALS)[:, None, :, None]
+        return np.where(
+            np.isnan(scores).any(axis=0)[:, None],
+            np.nan,
+            sides * np.where(stays, sides * ends, -np.inf).max(axis=0),
+        )
+
+    def widths(self, lessons: list[Any]) -> Widths:
+        updates = [own.updated(Lesson(*lesson)) for own, lesson in zip(self.learners, lessons, strict=False)]
+        low, high = self._ends(updates)
+        return np.exp(np.mean(np.log(np.minimum(high - low, 1.0)), axis=-1))
+
+
+@dataclass(frozen=True, eq=False)
+class Likely(Intervals):
+    """As `likely` is found: also from the best explanation with each further edit."""
+
+    further: Any = ()
+
+    @property
+    def learners(self) -> list[Learner]:
+        return [*self.rivals, *self.further]
+
+    @classmethod
+    def of(cls, choices: Choices, found: Found, twins: np.ndarray) -> Likely:
+        """`twins` are other optima of the theory."""
+        search, best = found.search, found.best
+        trial, least = best.trial, search.score(best.trial)
+        trials = [own.trial for own in found.rivals[:MOST_LISTED]]
+        for twin in twins if twins.shape[1:] == best.scaled.shape else ():
+            start = replace(trial.fitted.solution, scaled=twin)
+            trials.append(search.fit(trial.edits, start, optimiser=FIT))
+        rivals = [
+            Learner(own.fitted, search.score(own) - least)
+            for own in trials
+            if search.score(own) <= least + thresholds.RIVALS
+        ]
+        width = best.found.high - best.found.low + 1e-300
+        reach = [
+            np.max((own.high - own.low + 2 * np.abs(own.estimate - best.scaled)) / width)
+            for _, _, own in found.extras
+        ]
+        further = [
+            Learner(
+                search.bench.start([*trial.edits, edit], replace(trial.fitted.solution, scaled=best.scaled))
+            )
+            for edit in (
+                replace(found.extras[k][0], numbers=(0.0, *found.extras[k][0].numbers[1:]))
+                for k in np.argsort(reach)[::-1][:FURTHER_EDITS]
+            )
+        ]
+        return cls(choices, rivals, search.temperature, further=further)
+
+    def _ends(self, updates: list[Updated]) -> Float[np.ndarray, "2 count parameters outcomes"]:
+        """A further edit counts to one standard error, and noise moves its estimate by about as much
+        again."""
+        best, sides = updates[0], np.reshape([-1, 1], (2, 1, 1, 1))
+        low, high = ends = super()._ends(updates)
+        half = self.rivals[0].posterior.quantile() * best.sd
+        shift = np.sqrt(
+            np.max([0 * best.sd, *(own.sd**2 - best.sd**2 for own in updates[len(self.rivals) :])], axis=0)
+        )
+        reach = np.maximum(thresholds.AFTER_CHOICE * half, half + shift)
+        return sides * np.maximum(sides * ends, sides * np.clip(best.centre, low + half, high - half) + reach)
+
+
+@dataclass(frozen=True, eq=False)
+class Allowed(Intervals):
+    """The theory's interval, and what the nets could hand to each parameter: m·√(k²−1)·√(G⁻¹).
+
+    The correction m in a new series is the hybrid's, and so an extrapolation.
+    """
+
+    fit: Any = None
+
+    @classmethod
+    def of(cls, choices: Choices, fit: Fit, rivals: list[Learner]) -> Allowed:
+        return cls(choices, rivals, fit=fit)
+
+    def _products(self, trace: Trace, count: int) -> Float[np.ndarray, "count k k"]:
+        """Of f_T's derivatives and f_D, summed over the points of each of `count` equal parts."""
+        fit = self.fit
+        whole = target_slopes(fit.forecast.objective.model, trace)[2]
+        slopes, _, theory = target_slopes(theory_alone(fit.context.system), trace._replace(correction=None))
+        columns = (
+            np.concatenate([slopes, (whole - theory)[..., None]], axis=-1) * np.sqrt(fit.weights)[:, None]
+        )
+        columns = columns.reshape(count, -1, columns.shape[-1])
+        return columns.mT @ columns
+
+    @once
+    def _present(self) -> np.ndarray:
+        objective, solution = self.fit.forecast
+        trace = objective.trace(solution, self.fit.context.plan.surveyed_points)
+        return self._products(trace, 1) * self.fit.context.used.sum() / len(trace.scaled)
+
+    def lessons(self, experiments: Experiments, seed: int) -> list[Any]:
+        objective, solution = self.choices.under(self.fit.forecast, experiments)
+        rows = objective.layout.rows
+        points = jax.tree.map(
+            lambda own: own.reshape(rows.size, *own.shape[2:]), objective.simulate(solution).points
+        )
+        trace = Trace(
+            objective.context.setting,
+            solution.correction,
+            points,
+            solution.scaled_in(objective.context, rows.ravel()),
+            np.zeros(0),
+        )
+        return [*super().lessons(experiments, seed), self._products(trace, len(experiments.time))]
+
+    def widths(self, lessons: list[Any]) -> Widths:
+        products = self._present + lessons[-1]
+        sound = np.isfinite(products).all(axis=(1, 2))
+        products = np.where(sound[:, None, None], products, self._present)
+        inverse, mixed = np.linalg.pinv(products[:, :-1, :-1], hermitian=True), products[:, :-1, -1:]
+        least = np.maximum(products[:, -1, -1] - (mixed.mT @ inverse @ mixed)[:, 0, 0], 0)
+        reach = allowance_factor(self.fit.context) * np.sqrt(least[:, None] * np.einsum("cii->ci", inverse))
+        absorbed = np.abs(self.fit.directions).max(axis=1, initial=0) > thresholds.MOVES
+        return np.where(sound[:, None], super().widths(lessons) + 2 * reach * absorbed, np.nan)
+
+
+def of_the_theory(fit: Fit, twins: np.ndarray) -> list[Learner]:
+    """With its other optima. Its noise is the hybrid's, which does not hold what is missing."""
+    objective, solution = fit.theory
+    solution = replace(solution, noise=fit.forecast.solution.noise)
+    others = (Fitted(objective, objective.solve(replace(solution, scaled=twin), FIT)) for twin in twins)
+    return [Learner(Fitted(objective, solution)), *map(Learner, others)]

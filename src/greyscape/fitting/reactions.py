@@ -1,0 +1,95 @@
+"""Which reaction does not fit? Each is given a small factor of its own in turn, before any gets a whole net.
+
+One program has a net on every reaction. Its Jacobian ranks them all, and the best few are then fitted.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from greyscape.fitting import thresholds
+from greyscape.fitting.baseline import Baseline
+from greyscape.fitting.context import Context
+from greyscape.fitting.objective import Fitted, Objective
+from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.solution import Solution
+from greyscape.fitting.unknowns import HEADS
+from greyscape.model import structure
+from greyscape.model.corrections import Features
+from greyscape.model.runtime import in_parallel
+from greyscape.study.keys import plain
+from greyscape.study.linking import link
+from greyscape.study.study import Study
+
+RIDGE = 1.0
+"""A factor is expected to change by about e for each standard deviation of what it sees."""
+REFITTED, STEPS, REFIT_WORK = 4, 12, 2e6
+"""Reactions that are fitted after the screen, and their steps while a Jacobian has up to this many
+numbers."""
+MOST_SUSPECTS = 2
+BENDS = 2
+"""Units of a reaction's small net for each thing that it sees, beside the straight line."""
+
+
+def with_suspects(context: Context, suspects: tuple[str, ...]) -> Context:
+    """With a net on each of these reactions, and on no other."""
+    spec = context.spec.model_copy(
+        update={"analysis": context.spec.analysis.model_copy(update={"suspects": suspects})}
+    )
+    return replace(context, spec=spec, system=link(Study(**plain(spec)), dict(context.system.links)))
+
+
+def _gain(objective: Objective, solution: Solution, own: np.ndarray, base: float) -> float:
+    """The fall in −2 log posterior from fitting these heads, and the theory with them."""
+    work = objective.layout.rows.size * objective.context.start_count * len(own)
+    steps = int(np.clip(STEPS * REFIT_WORK / max(work, 1), 2, STEPS))
+    return base - Marquardt(steps, 0.3, fit_noise=True, fixed={HEADS: ~own})(objective, solution).loss
+
+
+def screened(theory: Fitted, seed: int) -> list[dict[str, Any]]:
+    """Each reaction's name, `gain` in −2 log likelihood and `p_value`, the likeliest culprit first."""
+    (objective, solution), names = theory, theory.objective.context.spec.analysis.reactions
+    context = with_suspects(objective.context, names)
+    base, model = (
+        Baseline(Fitted(objective.on(objective.segments, context), solution), seed),
+        structure.hybrid(context.system),
+    )
+    correction = base.correction(model, lambda seen, own: Features.of(seen, own, 1, most=BENDS * own))
+    correction = correction._replace(scales=np.ones(len(names)))
+    objective = base.objective(model, context.plan.named_sample)
+    solution = objective.scored(replace(solution, correction=correction, ridge=RIDGE), fit_noise=True)
+    unknowns = objective.unknowns(solution)
+    heads, rest = (
+        objective.linearise(solution, free, scoring=True)
+        for free in (unknowns.only(HEADS), unknowns.free({HEADS: True}))
+    )
+    left = rest.unexplained(
+        np.c_[heads.dense, rest.residual], unknowns.precision + thresholds.RANGE_PRECISION
+    )
+    owner = np.repeat(np.arange(len(names)), [len(own) for own in correction.heads])
+    gains, freedom = np.zeros((2, len(names)))
+    for k in range(len(names)):
+        effects = left[:, :-1][:, owner == k]
+        inverse = np.linalg.inv(
+            (gram := effects.T @ heads.dense[:, owner == k]) + RIDGE * np.eye(effects.shape[1])
+        )
+        gains[k], freedom[k] = (
+            left[:, -1] @ heads.dense[:, owner == k] @ inverse @ effects.T @ rest.residual,
+            np.trace(inverse @ gram),
+        )
+    best = np.argsort(-gains)[:REFITTED]
+    gains[best] = in_parallel(lambda k: _gain(objective, solution, owner == k, solution.loss), best)
+    chances = special.chdtrc(np.maximum(freedom, 1), np.maximum(gains, 0)) * len(names)
+    homes = [net.home for net in model.equations.nets]
+    order = sorted(range(len(names)), key=lambda k: (k not in best, freedom[k] - gains[k]))
+    return [{"name": homes[k], "gain": float(gains[k]), "p_value": float(min(chances[k], 1))} for k in order]
+
+
+def suspects_of(ranked: list[dict[str, Any]]) -> tuple[str, ...]:
+    """The first, and another that is within the rivals' margin of it."""
+    near = (
+        own["name"] for own in ranked[:MOST_SUSPECTS] if own["gain"] >= ranked[0]["gain"] - thresholds.RIVALS
+    )
+    return tuple(near)

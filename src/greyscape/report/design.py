@@ -1,0 +1,47 @@
+"""A planned experiment in the terminal."""
+
+from typing import Any
+
+from greyscape.report import rounding
+from greyscape.report.text import joined, table_of, wrap
+from greyscape.study.errors import counted, listed
+
+
+def _outlook(results: dict[str, Any]) -> list[str]:
+    entries, other = results["parameters"], results["also_measure"]
+    settled = [key for key, own in entries.items() if own["settles"]]
+    stuck = [key for key, own in entries.items() if own["out_of_reach"]]
+    later = [key for key in entries if key not in settled + stuck]
+    said = [f"It should settle {listed(settled)}."] * bool(settled)
+    said += [f"{listed(later)} will take more experiments, or wider limits."] * bool(later)
+    if stuck:
+        said.append(f"Within these limits, no experiment on the measured names can settle {listed(stuck)}.")
+        said.append(
+            f"Measure `{other['name']}` too: to 2%, it narrows "
+            f"{listed(f'{key} {rounding.plain(gain, 2)} times' for key, gain in other['gains'].items())}."
+            if other
+            else "No other name of the study would. Widen the limits, or measure the process itself that "
+            "each one sets."
+        )
+    return wrap(" ".join(said))
+
+
+def summary(results: dict[str, Any]) -> str:
+    starts = listed(f"{key} = {rounding.plain(value, 4)}" for key, value in results["starts"].items())
+    rows = [["", f"{results['range']} now", "times narrower", "at random", "expected", "tolerance"]]
+    for key, own in results["parameters"].items():
+        gains = (rounding.plain(own[which], 2) for which in ("gain", "gain_at_random"))
+        sizes = (f"±{rounding.plain(own[which], 2)}" for which in ("half_width", "tolerance"))
+        rows.append([key, rounding.span(own["now"]), *gains, *sizes])
+    return joined(
+        [
+            wrap(
+                f"The next experiment: {counted(results['rows'], 'row')}"
+                + f", starting from {starts}" * bool(starts)
+                + "."
+            ),
+            table_of(rows),
+            _outlook(results),
+            wrap("The gains hold if the fitted models do out there, and the noise stays as it was."),
+        ]
+    )
