@@ -120,7 +120,8 @@ def octave(folder, script):
 @pytest.mark.parametrize("using", ["explanation", "hybrid"])
 def test_octave_runs_the_function(fit, using, tmp_path):
     fit.export(tmp_path / "spring.m", using)
-    script = "[~, y] = ode45(@(t, x) spring(t, x, 0.3), 0:0.25:6, [0.8; -0.2], odeset('RelTol', 1e-9, 'AbsTol', 1e-10));"
+    script = "[~, y] = ode45(@(t, x) spring(t, x, 0.3), 0:0.25:6, [0.8; -0.2], tight);"
+    script = "tight = odeset('RelTol', 1e-9, 'AbsTol', 1e-10);" + script
     path = octave(tmp_path, script + "printf('%.12g ', y)").reshape(2, -1)
     np.testing.assert_allclose(path, simulated(fit, using)[["x", "β"]].T, atol=1e-5)
 

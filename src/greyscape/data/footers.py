@@ -63,6 +63,7 @@ def _footer(table: Table, values: Float[np.ndarray, "rows columns"], apart: Bool
         """Whether a row seems to be a summary, and whether a second sign bears that out."""
         label, leads = _label(table, row)
         chance = _chance(values[row], values[:above])
+        chance = np.inf if not label and _counts_on(values[: row + 1]) else chance
         sure = bool(label) + (chance <= 1) + bool(apart[row]) > 1
         return leads or chance < _CHANCE or (sure and bool(label)), sure
 
@@ -73,6 +74,12 @@ def _footer(table: Table, values: Float[np.ndarray, "rows columns"], apart: Bool
             counts = first > _FEWEST and (values[first - 1] == first - 1).all() and values.shape[1] > 1
             return first - bool(counts)  # A row of counts often leads the others.
     return count
+
+
+def _counts_on(values: Float[np.ndarray, "rows columns"]) -> bool:
+    """Whether the last row takes the next even step in some column, as the times 0, 5, 10, 15 do."""
+    steps = np.diff(values[-1 - _FEWEST :], axis=0)
+    return bool(((steps[0] != 0) & np.isclose(steps, steps[0], atol=0).all(axis=0)).any())
 
 
 def _label(table: Table, row: int) -> tuple[str, bool]:

@@ -228,6 +228,13 @@ class Objective:
 
         return self._measured(self._run(predict, solution, frame_errors))
 
+    @property
+    def jacobian_work(self) -> float:
+        """About how many operations a Jacobian by the parameters and the starts takes."""
+        context = self.context
+        each = max(context.start_count, 1) * (self.predictor.evaluations if context.dynamic else 1)
+        return float(self.layout.rows.size * (context.space.count + context.start_count + 1) * each)
+
     def slopes(self, solution: Solution, *, heads: bool = True) -> tuple[Any, Any]:
         """The predictions in every slot, and their derivatives."""
         return self._run(functools.partial(self.predictor.differentiate, heads=heads), solution)

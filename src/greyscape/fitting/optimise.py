@@ -54,6 +54,8 @@ class Marquardt:
         best = scored(objective.solution(start, unknowns, vector))
         if not math.isfinite(best.loss):
             return replace(best, status=Status.NOT_FINITE)
+        if not free.any():
+            return replace(best, status=Status.CONVERGED)
         negligible = max(thresholds.SETTLED, thresholds.SETTLED_SHARE * len(objective.observations.place))
         damping = FIRST_DAMPING_WITH_NETS if start.correction else FIRST_DAMPING
         gains: list[float] = []

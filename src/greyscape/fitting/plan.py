@@ -23,6 +23,8 @@ SCREENING, LEAST_SCREENED, SCREENED_PER_PARAMETER = 500_000, 64, 96
 """Residuals computed to screen the starts of a search, and the bounds on how many starts that is."""
 MOST_POLISHED, LEAST_POLISHED, POLISHING = 16, 4, 32
 """Starts in one round of a search, and their work in units of the search's sample."""
+SEARCHING, FEWEST_STARTS = 3e8, 2
+"""Operations in one Jacobian, times the starts of a search: about two minutes of one core."""
 SCANNING, MOST_SCANNED, LEAST_SCANNED = 1_000_000, 256, 36
 """Residuals computed to scan one position or frequency, and the bounds on how many values that is."""
 CERTIFIED, CERTIFIED_NUMBERS, LOOSEST = 1e-13, 250, 1e-5
@@ -116,6 +118,10 @@ class Plan:
 
     def polished(self, numbers: int) -> int:
         return int(np.clip(POLISHING * self.search_sample // numbers, LEAST_POLISHED, MOST_POLISHED))
+
+    def most_starts(self, work: float) -> int:
+        """If one Jacobian takes this many operations."""
+        return max(int(SEARCHING / work), FEWEST_STARTS)
 
     def scanned(self, numbers: int) -> int:
         return int(np.clip(SCANNING // numbers, LEAST_SCANNED, MOST_SCANNED))

@@ -1,6 +1,7 @@
 """The theory alone: screen many starts, polish the best, and keep every optimum that fits as well.
 
 1. Starts spread over the ranges are polished in rounds, until three reach the same optimum.
+   With many parameters there are more rounds, and more must agree.
 2. While only one has reached the best, the search hops from it, and lets each segment try other starts.
 3. Positions and frequencies are scanned, on all the rows.
 
@@ -36,6 +37,8 @@ from greyscape.workers import on_cluster
 
 ROUNDS, HOPPING_ROUNDS, AGREEING = 4, 3, 3
 """Of scattered starts, until this many reach the best optimum; and of hops, while only one has."""
+FEW_PARAMETERS, COMMON = 4, 1 / 3
+"""With more, a wide basin often hides a deeper one. The search then ends early only if this share agrees."""
 AS_GOOD = 2.7
 """Losses this close are within one another's 90% intervals."""
 APART = 0.01
@@ -56,7 +59,7 @@ REDRAWS, QUIET_REDRAWS = 24, 3
 """The most times that segments try other starts, and how many in a row must gain nothing."""
 BLOWN_UP = 1e8
 """A mean squared error, in units of the data's spread, that is no fit at all."""
-SOLVER_SHARE, LIKELIHOOD_SHARE = 1e-3, 1e-5
+SOLVER_SHARE, LIKELIHOOD_SHARE = 1e-3, 1e-6
 """Of the residuals, that the solver's error may be: in a fit, and for a log-likelihood right to 0.01."""
 LIKELIHOOD_TOLERANCE = 1e-6
 """Far below the 0.01 to which a log-likelihood is right."""
@@ -133,7 +136,7 @@ def _agree(context: Context, solutions: list[Solution]) -> bool:
         own.loss < best.loss + SAME_LOSS or (bool(context.population) and _alike(context, best, own))
         for own in solutions
     )
-    return sum(same) >= AGREEING
+    return sum(same) >= max(AGREEING, COMMON * len(solutions) * (context.space.count > FEW_PARAMETERS))
 
 
 def _witnessed(objective: Objective, found: list[Solution]) -> bool:
@@ -297,13 +300,16 @@ def _multistart(
     probed = shooting.stages(sample)[0] if context.all_fixed else sample
     stages = shooting.stages(replace(sample, predictor=accuracy.for_search(probed, candidates[:PROBES])))
     sample, share = stages[-1], round(effort * context.plan.polished(size))
-    share = asked or max(share // context.population.effort, min(share, AGREEING))
+    most = asked or round(effort * context.plan.most_starts(sample.jacobian_work))
+    share = asked or min(max(share // context.population.effort, min(share, AGREEING)), most)
     direct, by_shooting = _ranked(sample, candidates), _ranked(stages[0], candidates) if stages[1:] else []
-    share = max(share // 2, 1) if by_shooting else share
     found, watched = _round(stages, known, []), replace(whole, predictor=sample.predictor)
-    for begin in range(0, share * (1 if scans or asked else ROUNDS), share):
-        batch = slice(begin, begin + share)
-        starts = direct[batch], by_shooting[batch]
+    rounds, each = (
+        min(max(ROUNDS, context.space.count), most // share),
+        max(share // 2, 1) if by_shooting else share,
+    )
+    for begin in range(0, each * (1 if scans else rounds), each):
+        starts = direct[begin : begin + each], by_shooting[begin : begin + each]
         found += _mixed(
             sample,
             _on_cluster(sample, *starts, scheduler) if scheduler else _round(stages, *starts, watched),
@@ -311,13 +317,15 @@ def _multistart(
         )
         if _agree(context, found):
             return sample, found
-    for _ in range(0 if scans else HOPPING_ROUNDS):
-        if not _distinct(found) or _witnessed(sample, found):
+    quiet, rugged = 0, context.space.count > FEW_PARAMETERS
+    for _ in range(0 if scans else min(max(HOPPING_ROUNDS, context.space.count), most // share)):
+        if not _distinct(found) or quiet == HOPPING_ROUNDS or (quiet >= rugged and _witnessed(sample, found)):
             break
-        found = _mixed(sample, found, rng)
+        least, found = _best(found).loss, _mixed(sample, found, rng)
         found += _round(
             stages, [hop(context, _best(found), rng) for _ in range(min(share, MOST_POLISHED))], []
         )
+        quiet = 0 if _best(found).loss < least - SAME_LOSS else quiet + 1
     return sample, found
 
 

@@ -49,9 +49,16 @@ def fill_groups(objective: Objective, solution: Solution) -> Solution:
 
 
 def hop(context: Context, solution: Solution, rng: np.random.Generator) -> Solution:
-    """A point near an optimum. The groups of a parameter move together."""
+    """A point near an optimum. The groups of a parameter move together.
+
+    Every other hop also draws a parameter anew: one that has slid to where it no longer acts never returns.
+    """
     space = context.space
-    scaled = solution.scaled + rng.normal(0, HOP, space.count)[space.owner]
+    change = rng.normal(0, HOP, space.count)
+    if space.count and rng.random() < 0.5:
+        change, which = change / 3, rng.integers(space.count)
+        change[which] = rng.random() - (space.mean @ solution.scaled)[which]
+    scaled = solution.scaled + change[space.owner]
     return replace(solution, scaled=space.inside(scaled, space.owner))
 
 

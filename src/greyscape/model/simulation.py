@@ -260,7 +260,9 @@ def simulate_lane(
             )
             start, span = (piece.start, piece.stop - piece.start) if piece else (0 * length, length)
             first, last = (piece.inside(own) if piece else own for own in (start, start + span))
-            y, control = events.fired(model, names(first), now.y, now.held)[0], now.control
+            # A switch that lies on the next row is left to that row, where the events take their turns.
+            on_the_row = piece.start > length - 2 * piece.margin if piece else False
+            y, control = events.fired(model, names(first), now.y, now.held | on_the_row)[0], now.control
             if reverse or method == "rk4":
                 y = integration.fixed_steps(step, y, start, span, accuracy if reverse else slot.accuracy)
             else:
@@ -268,7 +270,11 @@ def simulate_lane(
                 y, control = integration.adaptive_steps(
                     step, order, y, start, span, control, slot.accuracy, here.settles
                 )
-            return now._replace(y=y, control=control, held=events.holding(model, names(last), y))
+            return now._replace(
+                y=y,
+                control=control,
+                held=jnp.where(on_the_row, now.held, events.holding(model, names(last), y)),
+            )
 
         jumps = doses.at_once(before.jumps) if eq.doses else before.jumps
         now = carried._replace(y=[*map(jnp.add, carried.y, jumps, strict=False), *carried.y[count:]])

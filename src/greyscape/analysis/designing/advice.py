@@ -100,12 +100,15 @@ def designed(
     monitor.step("trying experiments")
     wanted = np.isin(forecast.rivals[0].fitted.objective.context.system.equations.parameters, narrow)
     count = 1 if context.dynamic else rows or min(int(context.used.sum()), USUAL_ROWS)
-    plan = (search := Search(forecast, wanted, count, fit.seed)).run()
+    ranges, now = {key: entries[key][kind] or entries[key]["range"] for key in narrow}, np.ones(len(wanted))
+    for key, ends in ranges.items():
+        index = context.system.equations.parameters.index(key)
+        now[index] = np.ptp(space.scaled(np.array(ends), index))
+    plan = (search := Search(forecast, wanted, now, count, fit.seed)).run()
     found, stuck = {}, np.zeros(space.count, bool)
     for k in np.flatnonzero(wanted).tolist():
         entry = entries[key := context.system.equations.parameters[k]]
-        low, high = entry[kind] or entry["range"]
-        width = np.ptp(space.scaled(np.array([low, high]), k)) * space.span[k]
+        (low, high), width = ranges[key], now[k] * space.span[k]
         size = abs(entry["estimate"] or (low + high) / 2) if space.log[k] else 1.0
         after, at_best = (
             size * np.sinh(width / gain / 2) if space.log[k] else width / gain / 2

@@ -1,7 +1,8 @@
 """How wide the parameters' ranges would be after further experiments: `likely`, or `allowed`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from jaxtyping import Float
 from greyscape.analysis.allowance import allowance_factor
 from greyscape.analysis.designing.choices import Choices, Experiments
 from greyscape.analysis.designing.learning import Learner, Lesson, Updated
+from greyscape.analysis.designing.surprises import Surprise, surprises
 from greyscape.analysis.explaining.rivals import MOST_LISTED, Found
 from greyscape.analysis.explaining.search import FIT
 from greyscape.fitting import thresholds
@@ -22,8 +24,6 @@ from greyscape.model.terms import Trace, target_slopes
 
 OUTCOMES = 24
 """That are imagined for each experiment, each from a rival and noise of its own."""
-FURTHER_EDITS = 24
-"""Those that widen `likely` most are followed."""
 DRAWN = 1.0
 """Of each range: the furthest that an imagined truth lies from an estimate, where the data say nothing."""
 
@@ -42,14 +42,13 @@ class Intervals:
     also: Any = None
     """Further names to measure, with their sizes."""
 
-    @property
-    def learners(self) -> list[Learner]:
-        return self.rivals
+    relative: ClassVar[bool] = True
+    """Whether only the ratio of its widths, after and before, is to be believed."""
 
     def lessons(self, experiments: Experiments, seed: int) -> list[Any]:
         """Each has the experiments on its first axis, and those of several experiments add up."""
         found = in_parallel(
-            lambda own: own.seen(self.choices, experiments, self.rivals[0], self.also or {}), self.learners
+            lambda own: own.seen(self.choices, experiments, self.rivals[0], self.also or {}), self.rivals
         )
         rng, weights = np.random.default_rng(seed), found[0][1] / np.sqrt(self.temperature)
         # Odds are flattened, since an experiment is to test the rivals that are behind too.
@@ -64,13 +63,13 @@ class Intervals:
         noise = rng.normal(size=(*weights.shape[self.choices.context.dynamic :], OUTCOMES))
         measured = np.stack(outcomes, axis=-1) + noise / np.where(weights > 0, weights, np.inf)[..., None]
         return [
-            own.lesson(seen, weights, measured) for own, (seen, _) in zip(self.learners, found, strict=True)
+            own.lesson(seen, weights, measured) for own, (seen, _) in zip(self.rivals, found, strict=True)
         ]
 
     def _ends(self, updates: list[Updated]) -> Float[np.ndarray, "2 count parameters outcomes"]:
         quantile, sides = self.rivals[0].posterior.quantile(), np.reshape([-1, 1], (2, 1, 1, 1))
         scores = np.array([own.score + new.misfit for own, new in zip(self.rivals, updates, strict=False)])
-        ends = np.array([new.centre + sides * quantile * new.sd for new in updates[: len(self.rivals)]])
+        ends = np.array([new.centre + sides * quantile * new.sd for new in updates])
         stays = (scores <= scores.min(axis=0) + thresholds.RIVALS)[:, None, :, None]
         return np.where(
             np.isnan(scores).any(axis=0)[:, None],
@@ -79,20 +78,18 @@ class Intervals:
         )
 
     def widths(self, lessons: list[Any]) -> Widths:
-        updates = [own.updated(Lesson(*lesson)) for own, lesson in zip(self.learners, lessons, strict=False)]
+        updates = [own.updated(Lesson(*lesson)) for own, lesson in zip(self.rivals, lessons, strict=False)]
         low, high = self._ends(updates)
         return np.exp(np.mean(np.log(np.minimum(high - low, 1.0)), axis=-1))
 
 
 @dataclass(frozen=True, eq=False)
 class Likely(Intervals):
-    """As `likely` is found: also from the best explanation with each further edit."""
+    """As `likely` is found: from the rivals, and from further edits. Those depend on what the experiment
+    reveals, so the widths are no multiples of the present ones."""
 
-    further: Any = ()
-
-    @property
-    def learners(self) -> list[Learner]:
-        return [*self.rivals, *self.further]
+    surprises: Sequence[Surprise] = ()
+    relative: ClassVar[bool] = False
 
     @classmethod
     def of(cls, choices: Choices, found: Found, twins: np.ndarray) -> Likely:
@@ -108,33 +105,26 @@ class Likely(Intervals):
             for own in trials
             if search.score(own) <= least + thresholds.RIVALS
         ]
-        width = best.found.high - best.found.low + 1e-300
-        reach = [
-            np.max((own.high - own.low + 2 * np.abs(own.estimate - best.scaled)) / width)
-            for _, _, own in found.extras
-        ]
-        further = [
-            Learner(
-                search.bench.start([*trial.edits, edit], replace(trial.fitted.solution, scaled=best.scaled))
-            )
-            for edit in (
-                replace(found.extras[k][0], numbers=(0.0, *found.extras[k][0].numbers[1:]))
-                for k in np.argsort(reach)[::-1][:FURTHER_EDITS]
-            )
-        ]
-        return cls(choices, rivals, search.temperature, further=further)
+        return cls(choices, rivals, search.temperature, surprises=surprises(found))
 
-    def _ends(self, updates: list[Updated]) -> Float[np.ndarray, "2 count parameters outcomes"]:
-        """A further edit counts to one standard error, and noise moves its estimate by about as much
-        again."""
-        best, sides = updates[0], np.reshape([-1, 1], (2, 1, 1, 1))
-        low, high = ends = super()._ends(updates)
-        half = self.rivals[0].posterior.quantile() * best.sd
-        shift = np.sqrt(
-            np.max([0 * best.sd, *(own.sd**2 - best.sd**2 for own in updates[len(self.rivals) :])], axis=0)
+    def lessons(self, experiments: Experiments, seed: int) -> list[Any]:
+        shown = in_parallel(
+            lambda own: own.information(self.choices, experiments, self.rivals[0], self.also or {}),
+            self.surprises,
         )
-        reach = np.maximum(thresholds.AFTER_CHOICE * half, half + shift)
-        return sides * np.maximum(sides * ends, sides * np.clip(best.centre, low + half, high - half) + reach)
+        return [*super().lessons(experiments, seed), shown]
+
+    def widths(self, lessons: list[Any]) -> Widths:
+        """A surprise that blows up in an experiment is left out of it, unless most do."""
+        reaches = np.array(
+            [own.reach(new, self.temperature) for own, new in zip(self.surprises, lessons[-1], strict=True)]
+        )
+        widths, sound = (
+            np.maximum(np.minimum(2 * reaches, 1.0), super().widths(lessons)),
+            np.isfinite(reaches),
+        )
+        mean = np.where(sound, widths, 0.0).sum(axis=0) / sound.sum(axis=0)
+        return np.where(2 * sound.sum(axis=0) >= len(sound), mean, np.nan)
 
 
 @dataclass(frozen=True, eq=False)

@@ -68,6 +68,11 @@ class Learner:
         return np.c_[unknowns.whole({PARAMETERS: space.mean.T}), unknowns.whole({HEADS: heads})]
 
     @once
+    def directions(self) -> Float[np.ndarray, "unknowns shared"]:
+        """The change of the unknowns that moves each by 1. All of a parameter's groups move together."""
+        return np.sign(self._axes)
+
+    @once
     def covariance(self) -> Float[np.ndarray, "shared shared"]:
         factor = self.posterior.factor(self._axes)[0]
         return factor.T @ factor

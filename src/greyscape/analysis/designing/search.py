@@ -39,6 +39,8 @@ def _summed(lessons: list[Any], index: Any, times: float = 1.0) -> list[Any]:
 class Search:
     forecast: Intervals
     wanted: Bool[np.ndarray, " parameters"]
+    now: Float[np.ndarray, " parameters"]
+    """The ranges' scaled widths."""
     count: int
     """Of experiments."""
     seed: int
@@ -55,6 +57,8 @@ class Search:
 
     @once
     def _present(self) -> Float[np.ndarray, " parameters"]:
+        if not self.forecast.relative:
+            return self.now
         return self.forecast.widths(jax.tree.map(lambda own: np.zeros_like(own[:1]), self._random[1]))[0]
 
     def gains(self, lessons: list[Any]) -> Float[np.ndarray, "count parameters"]:

@@ -35,6 +35,8 @@ MOST_LISTED, MOST_INADEQUATE, MOST_EXTRAS = 8, 3, 80
 """Rivals that are written out; the same if none is adequate; and one-coefficient edits tried on the best."""
 LEAST_INDEPENDENT = 30
 """However slow a misfit is, the score takes the data as at least this many independent numbers."""
+FAR_WORSE = 4.0
+"""Times the hybrid's squared error: residuals twice as large."""
 POLISH = Marquardt(30, 1e-3, fit_noise=True)
 
 
@@ -120,8 +122,6 @@ class Found(NamedTuple):
     search: Search
     best: Judged
     rivals: Sequence[Judged] = ()
-    extras: Sequence[tuple[Edit, float, Range]] = ()
-    """The further edits of the best."""
 
     @property
     def standing(self) -> Standing:
@@ -154,22 +154,26 @@ def _obeys(bench: Bench, screen: Screen, edit: Edit, belief: Expr) -> bool:
     return True
 
 
+def further_edits(search: Search, trial: Trial) -> dict[Edit, float]:
+    """Those of one coefficient, at 0 and simplest first; with the share that the theory cannot mimic."""
+    screen = screen_of(search.bench, trial.fitted)
+    edits = [
+        e
+        for e in search.edits
+        if e.linear and e.family not in trial.key and search.compatible(trial.edits, e)
+    ]
+    edits.sort(key=lambda edit: -edit.variables.count(ONE))
+    return {replace(edit, numbers=(0.0, *edit.numbers[1:])): screen.visible_share(edit) for edit in edits}
+
+
 def _extras(search: Search, best: Judged) -> list[tuple[Edit, float, Range]]:
     """The best trial with each further edit of one coefficient, to first order: its gain, and the entries.
 
     Those that the theory can mimic almost wholly are left out. That is the blind spot.
     """
     bench, trial, posterior = search.bench, best.trial, best.posterior
-    screen, taken, curvature = screen_of(bench, trial.fitted), trial.key, posterior.curvature
-    edits = [
-        e for e in search.edits if e.linear and e.family not in taken and search.compatible(trial.edits, e)
-    ]
-    edits = [
-        replace(e, numbers=(0.0, *e.numbers[1:]))
-        for e in edits
-        if screen.visible_share(e) > thresholds.MIMICKED
-    ]
-    edits = sorted(edits, key=lambda edit: -edit.variables.count(ONE))[:MOST_EXTRAS]
+    visible = [edit for edit, share in further_edits(search, trial).items() if share > thresholds.MIMICKED]
+    edits, curvature = visible[:MOST_EXTRAS], posterior.curvature
     spare, columns = SLOTS - len(trial.edits), []
     for begin in range(0, len(edits), spare):
         objective, solution = bench.start(
@@ -230,6 +234,8 @@ def _searched(bench: Bench, edits: list[Edit], misfits: bool) -> Search:
     search.run(bench.guide if misfits or fit.context.data.grid else None)
     # An explanation that fits far better than the hybrid needs finer steps than it did.
     best = search.ranked()[0]
+    if best.fitted.error() > FAR_WORSE * bench.guide.error() and not Judged(fit, best).adequate:
+        return search  # It misses the data by far more than any solver does.
     finer = accuracy.checked(best.fitted, hybrid.SOLVER_SHARE, lambda o, s: o.solve(s, FIT), coarsen=False)[0]
     if finer.objective.predictor != bench.predictor:
         search.refine(replace(bench, predictor=finer.objective.predictor), MOST_LISTED)
@@ -379,5 +385,4 @@ def explain(fit: Fit, *, misfits: bool, restricted: bool, belief: Expr | None) -
         search,
         best,
         rivals,
-        extras,
     )
