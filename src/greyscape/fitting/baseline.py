@@ -16,7 +16,7 @@ from greyscape.fitting.objective import Fitted, Objective
 from greyscape.fitting.solution import Solution
 from greyscape.model import structure
 from greyscape.model.caching import once
-from greyscape.model.corrections import Body, Correction, Features
+from greyscape.model.corrections import LEAST_UNITS, MOST_UNITS, Body, Correction, Features
 from greyscape.model.predictors import Simulation
 from greyscape.model.structure import Model
 from greyscape.model.terms import Trace, rms, survey, target_slopes
@@ -120,7 +120,13 @@ class Baseline:
             net = model.equations.nets[index]
             seen = np.nan_to_num(sights.get(index, np.zeros((1, len(net.sees)))), posinf=0, neginf=0)
             seen = seen.reshape(seen[..., :1].size or 1, seen.shape[-1])
-            body = make(seen, len(net.sees)) if make else Features.of(seen, len(net.sees), len(model.active))
+            # An owned state's scale and shape are arbitrary, so its net needs few units.
+            most = LEAST_UNITS if net.home in model.equations.owned else MOST_UNITS
+            body = (
+                make(seen, len(net.sees))
+                if make
+                else Features.of(seen, len(net.sees), len(model.active), most)
+            )
             try:
                 bodies[index], widths[index] = body, body.width()
             except (TypeError, ValueError) as error:

@@ -62,7 +62,7 @@ class Context:
         """With the plan that suits these data."""
         draft = cls(spec, system, data, Plan.of(spec, 0, encodes=False), only)
         numbers = int(draft.segments(draft.used).lengths.sum()) * draft.width
-        plan = Plan.of(spec, numbers, encodes=draft.encodes)
+        plan = Plan.of(spec, numbers, encodes=draft.encodes, owns_states=bool(system.equations.owned))
         return replace(draft, plan=replace(plan, may_train=plan.may_train and draft.least_squares))
 
     @property

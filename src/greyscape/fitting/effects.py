@@ -239,9 +239,13 @@ def from_best_starts(objective: Objective, solution: Solution) -> Solution:
     typical = np.r_[objective.context.space.mean @ solution.scaled, [0.5] * population.codes][
         population.varying
     ]
-    best, least = here.marginal.effects, np.full(len(here.deviances), np.inf)
-    for point in spread_points(TRIED_PER_EFFECT * len(typical), len(typical)):
-        tried = here.standard(here.effects._replace(values=(point - typical)[population.owner]))
+    best, least, count = here.marginal.effects, np.full(len(here.deviances), np.inf), len(typical)
+    points, rng = spread_points(TRIED_PER_EFFECT * count, count), np.random.default_rng(0)
+    # A weak wave shows only once the rest fits. So each point is also tried with some effects as they are.
+    kept = [np.zeros(points.shape, bool), *[rng.random(points.shape) < 0.5] * (count > 1)]
+    for point, keeps in zip(np.tile(points, (len(kept), 1)), np.concatenate(kept), strict=True):
+        values = np.where(keeps[population.owner], here.effects.values, (point - typical)[population.owner])
+        tried = here.standard(here.effects._replace(values=values))
         costs = here.costs(here.moved(tried - here.marginal.effects))
         best, least = np.where((costs < least)[:, None], tried, best), np.fmin(costs, least)
     near, far = (

@@ -35,6 +35,7 @@ PROFILING, LEAST_PROFILED = 400_000, 8
 LEAST_TRAINING_STEPS = 400
 """Few data are learned in few steps, and more would only learn their noise."""
 NUMBERS_IN_A_FIELD_SEGMENT = 4096
+OWNING_SAMPLE = 12_000
 POPULATION_COST = 5
 """About how many times longer a step takes with random effects, and so how much smaller its samples are."""
 
@@ -79,7 +80,8 @@ class Plan:
     """If the search found the theory chaotic: the rows of the windows that all its fits are kept to."""
 
     @classmethod
-    def of(cls, spec: Spec, numbers: int, *, encodes: bool) -> Plan:
+    def of(cls, spec: Spec, numbers: int, *, encodes: bool, owns_states: bool = False) -> Plan:
+        """States that a net owns are learned from all the data there are, and far from linearly."""
         field, may_train = spec.grid is not None, numbers > TRAINABLE
         slower = (
             POPULATION_COST
@@ -94,14 +96,16 @@ class Plan:
         )
         return cls(
             numbers=numbers,
-            effort=float(np.clip((FULL_EFFORT / max(numbers, 1)) ** 2, LEAST_EFFORT, 1)),
+            effort=1.0
+            if owns_states
+            else float(np.clip((FULL_EFFORT / max(numbers, 1)) ** 2, LEAST_EFFORT, 1)),
             may_train=may_train,
             layers=(width,) * (spec.fit.depth or (3 if deep else 2)),
             training_steps=int(np.clip(2 * numbers, LEAST_TRAINING_STEPS, most_steps)),
             batch_points=batch_points,
             theory_sample=1_000_000 if field else numbers,
             profiled_entries=max(PROFILING // max(numbers, 1), LEAST_PROFILED),
-            pilot_sample=(24_000 if field else 12_000) // slower,
+            pilot_sample=OWNING_SAMPLE if owns_states else (24_000 if field else 12_000) // slower,
             predicted_share=1.0 if field else cls.predicted_share,
             named_sample=cls.named_sample // slower,
         )

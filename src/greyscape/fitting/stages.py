@@ -70,10 +70,9 @@ def _adaptation(context: Context) -> str:
 
 def _with_features(base: Baseline) -> Fitted:
     model = structure.hybrid(base.context.system)
-    start = replace(
-        base.theory.solution, correction=woken(model, base.correction(model), base.trace, base.seed)
-    )
-    return hybrid.correct(base.objective(model, base.context.plan.pilot_sample), start)
+    objective = base.objective(model, base.context.plan.pilot_sample)
+    start = replace(base.theory.solution, correction=base.correction(model))
+    return hybrid.correct(objective, woken(objective, start, base.trace, base.seed))
 
 
 def _only_noise_left(fitted: Fitted) -> bool:

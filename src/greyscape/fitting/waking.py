@@ -4,24 +4,29 @@ A net that only acts through a code has no effect while the codes are 0, and the
 holds for a state that a net owns, and whatever reads it. From that saddle no step leads anywhere.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from greyscape.fitting.objective import Objective
+from greyscape.fitting.optimise import Marquardt
+from greyscape.fitting.solution import Solution
+from greyscape.fitting.unknowns import HEADS
 from greyscape.model.corrections import Correction
 from greyscape.model.structure import Model
 from greyscape.model.terms import Trace, survey
 from greyscape.study.expressions import name
 
+RIDGE, READING_STEPS, STEPS = 10.0, 4, Marquardt(30, 1.0, fit_noise=True)
 FAINT = 0.03
 """Of an equation's size, that a code changes it by at first."""
 TURNOVERS = 3.0
 """How often an owned state forgets its past in the course of a series, at first."""
 
 
-def woken(model: Model, correction: Correction, trace: Trace, seed: int) -> Correction:
+def _seeded(model: Model, correction: Correction, trace: Trace, seed: int) -> Correction:
     """An owned state follows a random mixture of what its net sees, and a code gets a random slope."""
     eq, heads, rng = model.equations, [], np.random.default_rng(seed)
-    if not (eq.codes or eq.owned):
-        return correction
     auxiliary = trace.points.auxiliary
     typical = (
         trace.points._replace(auxiliary=auxiliary * (np.arange(len(auxiliary.T)) < eq.weights))
@@ -40,3 +45,21 @@ def woken(model: Model, correction: Correction, trace: Trace, seed: int) -> Corr
             linear[:] = FAINT * mixture * (np.isin(sees, eq.codes) | ~slopes[..., place].any())
         heads.append(head)
     return correction._replace(heads=heads)
+
+
+def woken(objective: Objective, start: Solution, trace: Trace, seed: int) -> Solution:
+    """`start`, far enough from the saddle for the evidence to judge its nets.
+
+    First all else learns to read the owned states as they are. Then the nets follow, under a loose ridge.
+    """
+    eq = objective.model.equations
+    if not (eq.codes or eq.owned):
+        return start
+    correction = _seeded(objective.model, start.correction, trace, seed)
+    owning = np.repeat(
+        [eq.nets[k].home in eq.owned for k in objective.model.active], list(map(len, correction.heads))
+    )
+    solution = replace(start, correction=correction, ridge=RIDGE)
+    if eq.owned:
+        solution = objective.solve(solution, replace(STEPS, iterations=READING_STEPS, fixed={HEADS: owning}))
+    return objective.solve(solution, STEPS)

@@ -136,21 +136,31 @@ def _differentiate(
     correction = guess.correction
     weights = jnp.concatenate(correction.heads) if correction and heads else jnp.zeros(0)
     starts = 0 if model.equations.grid else guess.starts.shape[2]
-    skipped = 0 if heads else model.equations.weights
-    auxiliary = model.equations.weights - skipped + len(model.equations.codes)
-    sizes = [guess.parameters.shape[-1], starts, len(weights), len(guess.shakes), auxiliary]
+    readouts, codes = model.equations.weights, len(model.equations.codes)
+    sizes = [guess.parameters.shape[-1], starts, len(weights), len(guess.shakes), codes]
 
-    def predict(change: Array) -> tuple[Seen, Seen]:
-        theta, start, changes, shakes, more = jax.lax.split(change, sizes)
-        moved = Guess(
+    def predict(moved: Guess) -> tuple[Seen, Seen]:
+        path = _over_lanes(model, method, lanes, moved, frozen=True)
+        return Seen(path.predicted, path.spread), Seen(path.predicted, path.spread)
+
+    def moved(change: Array) -> Guess:
+        theta, start, changes, shakes, code = jax.lax.split(change, sizes)
+        return Guess(
             guess.parameters + theta,
             guess.starts + start if starts else guess.starts,
             correction.with_weights(weights + changes) if correction and heads else correction,
             guess.shakes + shakes,
-            guess.auxiliary + jnp.pad(more, (skipped, 0)) if auxiliary else guess.auxiliary,
+            guess.auxiliary + jnp.pad(code, (readouts, 0)) if codes else guess.auxiliary,
         )
-        path = _over_lanes(model, method, lanes, moved, frozen=True)
-        return Seen(path.predicted, path.spread), Seen(path.predicted, path.spread)
 
-    jacobian, value = jax.jacfwd(predict, has_aux=True)(jnp.zeros(sum(sizes)))
-    return value, jacobian
+    def read_out(change: Array) -> Seen:
+        return predict(guess._replace(auxiliary=guess.auxiliary + jnp.pad(change, (0, codes))))[0]
+
+    jacobian, value = jax.jacfwd(lambda change: predict(moved(change)), has_aux=True)(jnp.zeros(sum(sizes)))
+    if not (heads and readouts):
+        return value, jacobian
+    # Apart from the others, these tangents need not pass through the solver.
+    more, place = jax.jacfwd(read_out)(jnp.zeros(readouts)), sum(sizes) - codes
+    return value, jax.tree.map(
+        lambda a, b: jnp.concatenate([a[..., :place], b, a[..., place:]], -1), jacobian, more
+    )

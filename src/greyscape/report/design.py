@@ -12,7 +12,7 @@ def _outlook(results: dict[str, Any]) -> list[str]:
     settled = [key for key, own in entries.items() if own["settles"]]
     stuck = [key for key, own in entries.items() if own["out_of_reach"]]
     later = [key for key in entries if key not in settled + stuck]
-    said = [f"It should settle {listed(settled)}."] * bool(settled)
+    said = [f"It may settle {listed(settled)}."] * bool(settled)
     said += [f"{listed(later)} will take more experiments, or wider limits."] * bool(later)
     if stuck:
         said.append(f"Within these limits, no experiment on the measured names can settle {listed(stuck)}.")
@@ -42,6 +42,9 @@ def summary(results: dict[str, Any]) -> str:
             ),
             table_of(rows),
             _outlook(results),
-            wrap("The gains hold if the fitted models do out there, and the noise stays as it was."),
+            wrap(
+                "These gains are the most to hope for: new data often show more that is missing, and other "
+                "formulas to explain it."
+            ),
         ]
     )

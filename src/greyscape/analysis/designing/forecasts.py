@@ -115,7 +115,7 @@ class Likely(Intervals):
         return [*super().lessons(experiments, seed), shown]
 
     def widths(self, lessons: list[Any]) -> Widths:
-        """A surprise that blows up in an experiment is left out of it, unless most do."""
+        """Under the worst surprise. One that blows up in an experiment is left out of it, unless most do."""
         reaches = np.array(
             [own.reach(new, self.temperature) for own, new in zip(self.surprises, lessons[-1], strict=True)]
         )
@@ -123,8 +123,7 @@ class Likely(Intervals):
             np.maximum(np.minimum(2 * reaches, 1.0), super().widths(lessons)),
             np.isfinite(reaches),
         )
-        mean = np.where(sound, widths, 0.0).sum(axis=0) / sound.sum(axis=0)
-        return np.where(2 * sound.sum(axis=0) >= len(sound), mean, np.nan)
+        return np.where(2 * sound.sum(axis=0) >= len(sound), np.fmax.reduce(widths), np.nan)
 
 
 @dataclass(frozen=True, eq=False)

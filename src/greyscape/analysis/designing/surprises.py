@@ -17,9 +17,9 @@ from greyscape.fitting import thresholds
 from greyscape.fitting.objective import Fitted
 from greyscape.fitting.unknowns import STARTS
 from greyscape.model.caching import once
-from greyscape.model.edits import SLOTS
+from greyscape.model.edits import ONE, SLOTS
 
-SURPRISES, FURTHER_EDITS = 8, 16
+SURPRISES, FURTHER_EDITS = 6, 16
 """That are imagined, and that each is then tried with."""
 EVER_VISIBLE = 1e-3
 """The share of an edit that the theory must fail to mimic in the present data, for new data to show more."""
@@ -90,20 +90,24 @@ def _with(found: Found, edits: tuple[Edit, ...], like: Fitted, further: list[Edi
 
 
 def surprises(found: Found) -> list[Surprise]:
-    """The edits that hide best in the present data, with either sign. If no edit can be added, the best
+    """The edits that hide best in the present data, each with the sign that the data lean to. If no edit can
+    be added, the best
     explanation itself."""
     search, trial = found.search, found.best.trial
     shares, imagined = further_edits(search, trial), []
-    further = sorted((edit for edit in shares if shares[edit] > EVER_VISIBLE), key=shares.__getitem__)[
-        :FURTHER_EDITS
-    ]
-    for edit in further[: SURPRISES // 2 * (len(trial.edits) < MOST_EDITS)]:
+    # A term in one variable comes before a product of several, as in the search.
+    further = sorted(
+        (edit for edit in shares if shares[edit] > EVER_VISIBLE),
+        key=lambda edit: (-edit.variables.count(ONE), shares[edit]),
+    )[:FURTHER_EDITS]
+    for edit in further[: SURPRISES * (len(trial.edits) < MOST_EDITS)]:
         learner = Learner(search.bench.start([*trial.edits, edit], trial.fitted.solution))
         curvature, axis = learner.posterior.curvature, learner.directions[:, -1]
         change = learner.posterior.solve(axis)
         change /= np.sqrt(axis @ change)
         change /= max(np.abs(curvature.of_entries(change)).max() / LARGEST_MOVE, 1)
-        for side in (-1, 1):
+        leaning = -np.copysign(1, curvature.linear.gradient @ change)
+        for side in (leaning, -leaning):
             moved = curvature.moved(side * change)
             numbers = moved.correction.numbers().tolist()
             edits = tuple(
@@ -112,4 +116,5 @@ def surprises(found: Found) -> list[Surprise]:
             )
             if np.isfinite((like := Fitted(learner.fitted.objective, moved)).error()):
                 imagined.append(_with(found, edits, like, further))
+                break
     return imagined or [_with(found, trial.edits, trial.fitted, further)]
