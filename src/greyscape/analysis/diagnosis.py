@@ -179,6 +179,7 @@ class Diagnosis:
         return {
             "detected": self.detected,
             "p_value": min(self.p_values or self.theory_misfit.p_value),
+            "reactions": self.fit.reactions,
             "terms": {},
             "restriction": None,
             "described": not self.undescribed,
@@ -472,7 +473,6 @@ class HybridDiagnosis(Diagnosis):
                 self.p_values
                 or [self.fit.reactions[0]["p_value"] if self.fit.reactions else self.test.p_value]
             ),
-            "reactions": self.fit.reactions,
             "terms": self.terms,
             "restriction": {"contradicted": self.restriction_fails, "p_value": test.p_value}
             if test and written

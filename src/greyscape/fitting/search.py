@@ -364,7 +364,9 @@ def _fit(
     scheduler: str | None,
 ) -> Theory:
     plan, space, seed, scanned = context.plan, context.space, int(rng.integers(2**32)), locators(context)
-    scanned = [own for own in scanned if not context.system.parameters[own.parameter].varies]  # Their groups are.
+    scanned = [
+        own for own in scanned if not context.system.parameters[own.parameter].varies
+    ]  # Their groups are.
     solver = accuracy.first_solver(context)
     objective = whole = _sampled(context, part_of, solver, plan.search_sample, seed)
     if sampled := objective.segments.lengths.sum() < context.segments(context.used).lengths.sum():

@@ -4,7 +4,7 @@ rivals."""
 from typing import Any, NamedTuple
 
 from greyscape.analysis.entries import judged
-from greyscape.report import rounding, wording
+from greyscape.report import reactions, rounding, wording
 from greyscape.report.wording import Family, Results
 from greyscape.study.errors import listed
 
@@ -73,7 +73,8 @@ def answer(results: Results) -> Answer | None:
     settled, unsettled = ([family for family in every if family.trusted is own] for own in (True, False))
     names = listed((family.name for family in unsettled), MOST_VALUES)
     caveat = f"These data do not settle {names}." * bool(unsettled)
-    return Answer(_lead(best, settled), caveat, _step(best, unsettled))
+    lead = f"{reactions.finding(results)} {_lead(best, settled)}".strip()
+    return Answer(lead, caveat, _step(best, unsettled))
 
 
 def title(results: Results) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from greyscape.analysis.entries import judged
-from greyscape.report import answer, captions, population, rounding, wording
+from greyscape.report import answer, captions, population, reactions, rounding, wording
 
 
 def _asset(path: str, package: str = "greyscape.report") -> str:
@@ -28,6 +28,7 @@ def _environment() -> jinja2.Environment:
         asset=_asset,
         judged=judged,
         population=population,
+        reactions=reactions,
         answers=answer,
         captions=captions,
         rounding=rounding,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from greyscape.analysis.entries import judged
-from greyscape.report import answer, population, rounding, wording
+from greyscape.report import answer, population, reactions, rounding, wording
 from greyscape.report.text import MOST_ROWS, joined, table_of, wrap
 from greyscape.report.wording import Results
 from greyscape.study.errors import counted, listed
@@ -118,6 +118,8 @@ def _verdicts(results: Results) -> list[str]:
 def _missing(results: Results) -> list[str]:
     answer, reason = wording.missing(results)
     lines = [f"Is something missing? {answer}.", *wrap(reason, 2)]
+    if rows := reactions.rows(results):
+        lines += wrap(reactions.finding(results), 2) + table_of(rows)
     for name, terms in wording.unlisted_terms(results).items():
         best, rivals = terms[0], [term["formula"] for term in terms[1:]]
         text = (
@@ -141,11 +143,10 @@ def _forecasts(results: Results) -> list[str]:
 
 def _statistics(results: Results) -> list[str]:
     rows = wording.statistics(results)
-    return (
-        ["Statistics", *table_of(rows, MOST_STATISTICS), *wrap(wording.incomparable(results), 2)]
-        if rows
-        else []
+    notes = (
+        line for text in (wording.incomparable(results), wording.searched(results)) for line in wrap(text, 2)
     )
+    return ["Statistics", *table_of(rows, MOST_STATISTICS), *notes] if rows else []
 
 
 def summary(results: Results) -> str:

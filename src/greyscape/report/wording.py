@@ -264,6 +264,16 @@ def missing(results: Results) -> tuple[str, str]:
     )
 
 
+def searched(results: Results) -> str:
+    """Empty if there was no search, or it was not kept."""
+    found = results.get("search")
+    if not (found and found["starts"] > 1):
+        return ""
+    return (
+        f"{found['reached_best']:,} of the search's {found['starts']:,} starts reached the theory's best fit."
+    )
+
+
 def statistics(results: Results) -> list[list[str]]:
     """A table with its header, and last a row for each fitted noise level; empty if there are none."""
     models = {key: own for key, own in results["statistics"].items() if own}

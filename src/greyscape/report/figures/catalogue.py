@@ -5,7 +5,7 @@ from typing import Any
 from greyscape.analysis.entries import judged
 from greyscape.analysis.exhibits.gallery import Gallery, explained_values
 from greyscape.report import wording
-from greyscape.report.figures import estimates, fields, fits, landscapes, population
+from greyscape.report.figures import estimates, fields, fits, landscapes, population, search
 from greyscape.report.figures.style import Figure
 from greyscape.report.wording import Results
 
@@ -60,6 +60,8 @@ def catalogue(results: Results, gallery: Gallery) -> dict[str, Figure]:
         figures[key("population", name)] = population.groups(results, name)
     for panel in gallery.predictive(results):
         figures[key("predictive", panel["name"])] = population.predictive_check(panel)
+    if wording.searched(results):
+        figures["waterfall"] = search.waterfall(results["search"])
     if curves := gallery.curves():
         for series in curves["series"]:
             for name in series["names"]:

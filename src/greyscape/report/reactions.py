@@ -1,0 +1,35 @@
+"""What the screen of a study's reactions found, in words."""
+
+from greyscape.fitting import thresholds
+from greyscape.report import rounding
+from greyscape.report.wording import Results
+from greyscape.study.errors import listed
+
+MOST_LISTED = 4
+
+
+def culprits(results: Results) -> list[str]:
+    """The reaction that does not fit, and then those that the data cannot tell from it."""
+    ranked = results["missing"].get("reactions", ())
+    if not ranked or ranked[0]["p_value"] > thresholds.DETECTED:
+        return []
+    return [own["name"] for own in ranked if own["gain"] >= ranked[0]["gain"] - thresholds.RIVALS]
+
+
+def finding(results: Results) -> str:
+    """Empty if no reaction stands out."""
+    if not (names := [f"`{name}`" for name in culprits(results)]):
+        return ""
+    if len(names) == 1:
+        return f"Of the reactions, {names[0]} is the one that does not fit."
+    others = listed(names[1:], MOST_LISTED)
+    return f"Of the reactions, {names[0]} fits worst, but a change in {others} would do about as well."
+
+
+def rows(results: Results) -> list[list[str]]:
+    """A table with its header; empty if there was no screen."""
+    found = [
+        [own["name"], f"{max(own['gain'], 0) / 2:.1f}", rounding.p_value(own["p_value"])]
+        for own in results["missing"].get("reactions", ())[:MOST_LISTED]
+    ]
+    return [["reaction", "log-likelihood gained by a free law", ""], *found] * bool(found)
