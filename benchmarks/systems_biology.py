@@ -1,5 +1,4 @@
-"""Problems of the PEtab collection: python -m benchmarks.systems_biology search|run|reactions NAME...
---seeds A B
+"""The PEtab collection: python -m benchmarks.systems_biology search|run|reactions NAME... --seeds A B
 
 `search` fits the theory with no nominal values, and gives how far it ends below their likelihood. `run` is a
 whole run of the imported study. `reactions` simulates data in which one reaction saturates, and gives the

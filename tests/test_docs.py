@@ -84,7 +84,7 @@ def test_every_key_and_limit_of_a_study_is_described():
 
 @pytest.mark.quick
 def test_every_command_and_option_is_described():
-    page = text("commands", "predicting")
+    page = text("commands", "predicting", "using")
     for name, command in typer.main.get_command(app).commands.items():
         assert f"`greyscape {name}" in page
         for option in (option for parameter in command.params for option in parameter.opts):
@@ -96,6 +96,18 @@ def test_the_explanation_is_as_the_page_says():
     found, (term, *_) = results["parameters"]["r"], results["missing"]["terms"]["n"]
     assert (found["estimate"], found["verdict"]) == (pytest.approx(0.6, rel=0.02), "explained")
     assert float(term["formula"].removesuffix("*n^2")) == pytest.approx(-0.06, rel=0.03)
+
+
+def test_the_model_is_put_to_work_as_the_page_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = run("using")
+    damping = 0.3 / (2 * np.sqrt(2))
+    assert page["overshoot"] == pytest.approx(np.exp(-np.pi * damping / np.sqrt(1 - damping**2)), abs=0.02)
+    assert np.abs(page["steered"].y[:, -1]).max() < 0.01
+    assert page["compared"].table.unknowns.diff().iloc[1] == -1
+    before, after = (page[key].to_dict()["parameters"]["r"] for key in ("before", "after"))
+    assert (before["verdict"], after["verdict"]) == ("depends_on_missing", "explained")
+    assert after["estimate"] == pytest.approx(0.6, rel=0.03)
 
 
 def test_the_blind_spot_is_as_the_page_says():

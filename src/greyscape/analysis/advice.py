@@ -14,8 +14,7 @@ from greyscape.study.formulas import parse
 DESIGN = "`greyscape design` plans the experiment."
 MORE_THAN_A_TERM = (
     "Look for what no net here can supply: another state, an input, a dependence on time, series "
-    "that differ, "
-    "or a wrong start."
+    "that differ, or a wrong start."
 )
 
 

@@ -42,8 +42,7 @@ def _network_wins(errors: dict[str, dict[str, float | None]]) -> list[str]:
     wins = np.all(own**2 < thresholds.CLEARLY_BETTER * np.nan_to_num(others, nan=np.inf) ** 2)
     return [
         "The network alone forecasts the held-out rows better than the theory and the hybrid do. The "
-        "theory's "
-        "form may be more hindrance than help. To predict without it, choose `network`."
+        "theory's form may be more hindrance than help. To predict without it, choose `network`."
     ] * bool(wins)
 
 
@@ -69,8 +68,7 @@ def _economies(fit: Fit) -> list[str]:
     if len(theory := fit.theory.objective.segments) > len(segments):
         notes.append(
             f"A long series is fitted as segments of about {int(np.median(theory.counts())):,} rows, "
-            "each with a "
-            "start of its own."
+            "each with a start of its own."
         )
     if rows := plan.chaotic_window:
         notes.append(

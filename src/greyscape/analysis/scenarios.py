@@ -1,5 +1,4 @@
-"""What a user chooses for a simulation: its times, inputs and starts, and other values of known
-parameters."""
+"""What a user chooses for a simulation: its times, inputs, starts and known parameters."""
 
 import math
 from collections.abc import Collection, Mapping

@@ -65,8 +65,7 @@ def judge(evidence: Evidence) -> tuple[str, str]:
     if evidence.negligible:
         use = (
             f"It is negligible: zero is within its tolerance, ±{evidence.tolerance:.2g}, so its own "
-            "digits may "
-            "mean nothing. To ask for them, set a smaller `tolerance`."
+            "digits may mean nothing. To ask for them, set a smaller `tolerance`."
         )
     wide = not evidence.reach <= evidence.tolerance
     if wide and evidence.likely_reach <= evidence.tolerance:

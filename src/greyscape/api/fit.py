@@ -185,10 +185,9 @@ class Fit:
 
     @computing()
     def export(self, path: Pathlike, using: str | None = None) -> str:
-        """Write that model as a NumPy module (.py), a MATLAB function (.m) or SBML (.xml); and say which it
-        is.
+        """Write that model as a NumPy module (.py), a MATLAB function (.m) or SBML (.xml).
 
-        It replaces an earlier export, and no other file.
+        It returns which model that was. It replaces an earlier export, and no other file.
         """
         exporting.claim(path := Path(path))
         using = using or self.predict_with
@@ -313,8 +312,7 @@ def log_likelihood(study: Study | Pathlike, at: Mapping[str, float] | None = Non
 
 @computing()
 def simulate(study: Study | Pathlike, at: Mapping[str, float] | None = None) -> pd.DataFrame:
-    """The theory at those same values, with no fit: `series`, `t` and each measured name, by row of the
-    data."""
+    """The theory at those same values, with no fit: `series`, `t` and each measured name, by row."""
     objective, solution = _theory_at(study, at)
     data, names = objective.context.data, objective.context.system.equations.measured
     if data.grid:

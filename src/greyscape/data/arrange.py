@@ -92,8 +92,7 @@ def _columns(rows: Rows, study: Study, system: System, training: bool, notes: li
         if not system.equations.states or system.equations.grid or rows.records:
             raise StudyError(
                 f"{rows.at(np.abs(rows.values[STEADY]).argmax())}: the time is infinite. That stands for a "
-                "steady "
-                "state, which takes ODEs and a plain table.\nCorrect the time."
+                "steady state, which takes ODEs and a plain table.\nCorrect the time."
             )
         columns["extra", STEADY] = rows.values[STEADY]
     return columns | {("group", per): codes for per, (_, codes) in rows.groups.items()}

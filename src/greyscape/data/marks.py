@@ -91,8 +91,7 @@ def censored(name: str, found: Marked, noise: Scatter, notes: list[str]) -> Mark
         values, sides = np.where(zeros, least, values), np.where(zeros, BELOW, sides)
         notes.append(
             f"`{name}` has log noise and {counted(int(zeros.sum()), 'zero')}: taken as below "
-            f"{least:.4g}, its "
-            "least other value. If you know the limit, give it as `below` under [noise]."
+            f"{least:.4g}, its least other value. If you know the limit, give it as `below` under [noise]."
         )
     elif noise.limited or sides.any():
         sides = np.where(values <= below, BELOW, np.where(values >= noise.above, ABOVE, sides))

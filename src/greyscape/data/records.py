@@ -81,8 +81,7 @@ def _faults(records: Records, time: np.ndarray, study: Study) -> Iterator[tuple[
         doses & (records.rate < 0),
         (
             "a RATE below 0 asks for a fitted rate or duration, which is not supported.\nGive the rate "
-            "itself, "
-            "or write the absorption in the equations."
+            "itself, or write the absorption in the equations."
         ),
     )
     yield (

@@ -26,8 +26,7 @@ from greyscape.study.study import Study
 RIDGE = 1.0
 """A factor is expected to change by about e for each standard deviation of what it sees."""
 REFITTED, STEPS, REFIT_WORK = 4, 12, 2e6
-"""Reactions that are fitted after the screen, and their steps while a Jacobian has up to this many
-numbers."""
+"""Reactions that are fitted after the screen, and their steps up to a Jacobian of this size."""
 MOST_SUSPECTS = 2
 BENDS = 2
 """Units of a reaction's small net for each thing that it sees, beside the straight line."""

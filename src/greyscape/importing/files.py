@@ -44,8 +44,7 @@ def _bare(path: Path) -> Problem:
     problem.notes.append(
         "A model comes with no measurements. Put yours into data.csv, and remove the columns of what you did "
         f"not measure. Each parameter is fitted within a factor of {10**DECADES} of the model's value; "
-        "write a "
-        "number for those that you know."
+        "write a number for those that you know."
     )
     return problem
 

@@ -33,8 +33,7 @@ def notes(results: Results) -> list[str]:
     population = results["population"]
     found = [
         "The estimates are the typical values. A spread is an sd on the parameter's scale: on a log scale, "
-        "0.2 "
-        "is about 20%. Each group's own values are in parameters.csv."
+        "0.2 is about 20%. Each group's own values are in parameters.csv."
     ]
     if shrunk := [name for name, own in population.items() if own["shrinkage"] > HIGH_SHRINKAGE]:
         found.append(f"The groups' own values of {listed(shrunk)} lean much on the typical value.")

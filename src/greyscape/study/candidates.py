@@ -53,8 +53,8 @@ def candidates(spec: Spec, system: System, origin: str = "study") -> list[Candid
             if len(numbers) > MOST_NUMBERS:
                 raise StudyError(
                     f"{listed(numbers)} are all new, and a candidate has at most {MOST_NUMBERS} "
-                    "numbers besides "
-                    "its coefficient.\nCheck their spelling, split it, or write it into the equations."
+                    "numbers besides its coefficient.\nCheck their spelling, split it, or write it into "
+                    "the equations."
                 )
             found.append(Candidate(formula, numbers))
     return found

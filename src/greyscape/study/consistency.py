@@ -82,8 +82,7 @@ def check_names(study: Study, columns: Mapping[str, str], headers: Sequence[str]
     if spec.analysis.reactions and (study.callables or any(node.op == "net" for _, node in model.nodes())):
         raise StudyError(
             f"{study.origin}, analysis.reactions: greyscape puts the nets on these itself.\nRemove the key, "
-            "or "
-            "the nets that are written."
+            "or the nets that are written."
         )
 
 

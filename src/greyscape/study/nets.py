@@ -90,8 +90,7 @@ def numbered(
 
 
 def with_weights(model: Statements) -> tuple[Statements, int]:
-    """The equations with each readout's `value` set to the place of its first weight, and how many there
-    are."""
+    """The equations with each readout's `value` set to the place of its first weight; and their count."""
     count = 0
 
     def visit(node: Expr, home: str) -> Expr:

@@ -49,8 +49,7 @@ def checked_limits(context: Context, vary: Mapping[str, Any]) -> dict[str, tuple
     for key in given.intersection(vary) - data.extras.keys():
         raise StudyError(
             f"vary: [initial] sets the start of `{key}` for every series.\nLet it read a column there, run "
-            "the "
-            "study again, and vary that column."
+            "the study again, and vary that column."
         )
     timed = ["t"] * bool(context.dynamic or data.time.any())
     names = [*eq.states, *eq.inputs, *data.extras, *dose_names(context), *timed]

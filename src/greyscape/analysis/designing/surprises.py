@@ -90,9 +90,10 @@ def _with(found: Found, edits: tuple[Edit, ...], like: Fitted, further: list[Edi
 
 
 def surprises(found: Found) -> list[Surprise]:
-    """The edits that hide best in the present data, each with the sign that the data lean to. If no edit can
-    be added, the best
-    explanation itself."""
+    """The edits that hide best in the present data, each with the sign that the data lean to.
+
+    If no edit can be added, it is the best explanation itself.
+    """
     search, trial = found.search, found.best.trial
     shares, imagined = further_edits(search, trial), []
     # A term in one variable comes before a product of several, as in the search.
