@@ -6,6 +6,7 @@ undecided, one more series is measured in each way, and the study is run again.
 
 import argparse
 import json
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -89,21 +90,24 @@ def width(entry, kind):
     return float(np.ptp(np.log(entry[kind] or entry["allowed"])))
 
 
-def trial(seed):
+def trial(seed, kind):
     rng, system = np.random.default_rng(seed), SYSTEMS[seed % len(SYSTEMS)]
     truth = rng.uniform([0.4, 0.3], [1.0, 1.0])
     first = measured(system, at_random(system.timid, rng, 1, whole=True), truth, rng)
     keys = {"equations": system.equations, "parameters": {"k": (0.05, 5)}, "time": "t", "series": "run"}
     study = gs.Study(**keys, data=first, hold=["u"] * ("u" in first))
+    study, began = study.replace({"analysis.explain": kind == "likely"}), time.perf_counter()
     result = gs.analyse(gs.fit(study))
     before = result.to_dict()["parameters"]["k"]
     if before["verdict"] in ("stable", "explained"):
         return None
+    ran = time.perf_counter()
     design = result.design(system.limits)
     kind, row = (
         design.to_dict()["range"],
         {"seed": seed, "expected": design.to_dict()["parameters"]["k"]["gain"]},
     )
+    row["time over a run's"] = (time.perf_counter() - ran) / (ran - began)
     for way, plan in (
         ("designed", design.table.astype({"run": int})),
         ("random", at_random(system.limits, rng, 2)),
@@ -120,8 +124,9 @@ def trial(seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", type=int, nargs=2)
-    rows = []
-    for row in filter(None, map(trial, range(*parser.parse_args().seeds))):
+    parser.add_argument("--of", choices=("likely", "allowed"), default="likely")
+    rows, options = [], parser.parse_args()
+    for row in filter(None, (trial(seed, options.of) for seed in range(*options.seeds))):
         print(json.dumps(row), flush=True)
         rows.append(row)
     table = pd.DataFrame(rows)

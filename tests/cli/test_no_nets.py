@@ -30,7 +30,7 @@ def test_the_commands_agree_that_there_are_no_nets(project, command, monkeypatch
     assert ("overflow" in ran.err) == bool(broken)
     results = json.loads(Path("out/results.json").read_text())
     assert results["equations"] == ["y = a*x"]
-    assert set(gs.load_result("out").figures) == {"estimate/a", "data/y"}
+    assert set(gs.load_result("out").figures) == {"estimate/a", "data/y", "waterfall"}
 
     assert "with the theory alone" in command("predict", "out", "data/line.csv", "--out", "p.csv").out
     table = pd.read_csv("p.csv")

@@ -32,7 +32,7 @@ def test_each_example_loads_without_its_test_rows(name, tmp_path, request):
     if name not in SIMULATED:
         request.getfixturevalue("public_data")
     path = examples.write(name, tmp_path / "new" / "folder", **SIMULATED.get(name, {}))
-    for held_out in path.parent.glob("test*"):
+    for held_out in [*path.parent.glob("test*"), *path.parent.glob("truth*")]:
         held_out.unlink()
     assert set(contents(path.parent)) == {
         "study.toml",

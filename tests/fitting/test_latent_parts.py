@@ -34,9 +34,9 @@ def test_a_study_with_no_fitted_parameter_finds_what_is_missing():
     t = np.linspace(0, 8, 60)
     n = np.random.default_rng(0).normal(10 / (1 + 19 * np.exp(-0.6 * t)), 0.03)
     study = gs.Study(equations="dn/dt = r*n", parameters={"r": 0.6}, data={"t": t, "n": n}, time="t")
-    result = gs.analyse(gs.fit(study))
-    term = result.to_dict()["missing"]["terms"]["n"][0]["formula"]
-    assert float(term.removesuffix("*n^2")) == pytest.approx(-0.06, rel=0.03) and term in str(result)
+    result = gs.analyse(fit := gs.fit(study))
+    assert result.to_dict()["missing"]["detected"] and result.parameters.empty and "Answer" in str(result)
+    assert fit.model("explanation").rates(0, [5])[0] == pytest.approx(0.6 * 5 - 0.06 * 25, rel=0.02)
 
 
 def decays(rng, count):

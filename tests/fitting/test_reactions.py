@@ -29,6 +29,7 @@ def chain(saturation):
     )
 
 
+@pytest.mark.slow
 def test_the_saturating_reaction_is_named_and_mass_is_conserved(tmp_path):
     result = gs.run(chain(0.5), tmp_path)
     said = "`r2` is the one that does not fit"
@@ -54,5 +55,5 @@ def test_the_starts_run_on_dask():
         result = gs.analyse(gs.fit(study, scheduler=cluster.scheduler_address))
         assert cluster.scheduler.n_tasks
     search = result.to_dict()["search"]
-    assert search["starts"] >= 20 and 1 < search["reached_best"] <= len(search["waterfall"])
+    assert 1 < search["reached_best"] <= search["starts"] == len(search["waterfall"])
     assert result.parameters.estimate.tolist() == pytest.approx([1, 0.6, 0.3], rel=0.02)

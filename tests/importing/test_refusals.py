@@ -60,8 +60,9 @@ def test_a_bare_model_is_a_study_once_its_table_is_filled_in(folder):
         ("model.xml", 'id="decay"', 'id="decay" fast="true"', "fast reaction"),
         (
             "model.xml",
-            "<listOfReactions>",
-            f"<listOfRules><algebraicRule>{MATH('<ci>k</ci>')}</algebraicRule></listOfRules><listOfReactions>",
+            "</listOfParameters>",
+            '<parameter id="z" value="0" constant="false"/></listOfParameters>'
+            f"<listOfRules><algebraicRule>{MATH('<ci>z</ci>')}</algebraicRule></listOfRules>",
             "algebraic rule",
         ),
         ("o.tsv", "\tA\t", "\topen('ran', 'w')\t", "not a valid PEtab problem"),

@@ -44,7 +44,7 @@ class Simulated:
     def slopes(self):
         _, lanes, entries = self.objective._chunks[0]
         starts = np.zeros((*entries.shape[:2], len(self.model.initial)))
-        guess = Guess(self.solution.scaled[entries], starts, None, np.zeros(0))
+        guess = Guess(self.solution.scaled[entries], starts, None, np.zeros(0), None)
         return self.objective.predictor.differentiate(self.model, lanes, guess)[1].mean[0, :, 0, 0]
 
 

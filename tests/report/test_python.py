@@ -20,6 +20,7 @@ def test_plotly_accepts_every_figure(study, kinds, request):
     one_of_each = {(name.split("/")[0], name[-1]): name for name in figures}
     assert {kind for kind, _ in one_of_each} == {
         "estimate",
+        "waterfall",
         "landscape",
         "error",
         "split",

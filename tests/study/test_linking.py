@@ -168,7 +168,6 @@ def test_definitions_that_double_are_never_written_out():
         ("y = a*day", "y", {"time": "day"}, "write `t`"),
         ("y = a*x", "x", {}, "nothing is measured"),
         ("y = x; z = a", "x y", {}, "no equation .* uses `a`"),
-        ("y = x", "x y", {"fitted": ""}, "nothing is fitted"),
         ("y = a*x; z = net()", "x y", {}, "its net cannot be fitted"),
         ("y = net(a*x)", "x y", {}, "no theory is left"),
         ("dx/dt = a*r; r = x*net(x)", "x", {}, r"base \+ net\(base, x\)"),

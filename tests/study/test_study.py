@@ -199,7 +199,7 @@ def test_any_value_of_any_key_works_or_is_refused(path):
 
 def test_the_reference_has_every_key_function_and_limit():
     text = (ROOT / "docs" / "study.md").read_text()
-    sections = dict(re.findall(r"^## `\[(\w+)\]`\n(.*?)(?=^## )", text, re.MULTILINE | re.DOTALL))
+    sections = dict(re.findall(r"^## `\[+(\w+)\]+`\n(.*?)(?=^## )", text, re.MULTILINE | re.DOTALL))
     assert set(sections) == set(schema.Spec.model_fields) - {"title", "equations"}
     for table, model in (schema.TABLES | {"parameters": schema.ParameterSpec}).items():
         assert set(re.findall(r"^\| `(\w+)` \|", sections[table], re.MULTILINE)) == set(model.model_fields)

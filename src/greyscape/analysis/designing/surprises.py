@@ -19,8 +19,8 @@ from greyscape.fitting.unknowns import STARTS
 from greyscape.model.caching import once
 from greyscape.model.edits import ONE, SLOTS
 
-SURPRISES, FURTHER_EDITS = 6, 16
-"""That are imagined, and that each is then tried with."""
+SURPRISES, FURTHER_EDITS = 5, 12
+"""Edits that are imagined, and that each is then tried with."""
 EVER_VISIBLE = 1e-3
 """The share of an edit that the theory must fail to mimic in the present data, for new data to show more."""
 LARGEST_MOVE = 0.1
@@ -90,7 +90,7 @@ def _with(found: Found, edits: tuple[Edit, ...], like: Fitted, further: list[Edi
 
 
 def surprises(found: Found) -> list[Surprise]:
-    """The edits that hide best in the present data, each with the sign that the data lean to.
+    """The edits that hide best in the present data, each with either sign.
 
     If no edit can be added, it is the best explanation itself.
     """
@@ -99,16 +99,18 @@ def surprises(found: Found) -> list[Surprise]:
     # A term in one variable comes before a product of several, as in the search.
     further = sorted(
         (edit for edit in shares if shares[edit] > EVER_VISIBLE),
-        key=lambda edit: (-edit.variables.count(ONE), shares[edit]),
-    )[:FURTHER_EDITS]
+        key=lambda edit: (len(set(edit.variables) - {ONE}) > 1, shares[edit]),
+    )
+    # Edits with the same share are one formula in two spellings. A sensor's fault hides no better in one place.
+    alike = {round(shares[edit], 6): edit for edit in reversed(further) if edit.kind != "sensor"}
+    further = [edit for edit in further if edit in alike.values()][:FURTHER_EDITS]
     for edit in further[: SURPRISES * (len(trial.edits) < MOST_EDITS)]:
         learner = Learner(search.bench.start([*trial.edits, edit], trial.fitted.solution))
         curvature, axis = learner.posterior.curvature, learner.directions[:, -1]
         change = learner.posterior.solve(axis)
         change /= np.sqrt(axis @ change)
         change /= max(np.abs(curvature.of_entries(change)).max() / LARGEST_MOVE, 1)
-        leaning = -np.copysign(1, curvature.linear.gradient @ change)
-        for side in (leaning, -leaning):
+        for side in (-1, 1):
             moved = curvature.moved(side * change)
             numbers = moved.correction.numbers().tolist()
             edits = tuple(
@@ -117,5 +119,4 @@ def surprises(found: Found) -> list[Surprise]:
             )
             if np.isfinite((like := Fitted(learner.fitted.objective, moved)).error()):
                 imagined.append(_with(found, edits, like, further))
-                break
     return imagined or [_with(found, trial.edits, trial.fitted, further)]

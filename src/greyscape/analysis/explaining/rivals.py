@@ -90,6 +90,10 @@ class Judged:
         reach *= allowance_factor(fit.context) * space.slopes(self.scaled)
         return bool(np.all(reach <= tolerances(fit, fit.baseline.trace, self.scaled)))
 
+    def far_off(self, guide: Fitted) -> bool:
+        """Whether it fails to describe the data, and the hybrid comes much nearer."""
+        return self.trial.fitted.error() > FAR_WORSE * guide.error() and not self.adequate
+
     @property
     def pinned(self) -> np.ndarray:
         """The entries whose interval is centred on an edge of their range, or nearly."""
@@ -234,7 +238,7 @@ def _searched(bench: Bench, edits: list[Edit], misfits: bool) -> Search:
     search.run(bench.guide if misfits or fit.context.data.grid else None)
     # An explanation that fits far better than the hybrid needs finer steps than it did.
     best = search.ranked()[0]
-    if best.fitted.error() > FAR_WORSE * bench.guide.error() and not Judged(fit, best).adequate:
+    if Judged(fit, best).far_off(bench.guide):
         return search  # It misses the data by far more than any solver does.
     finer = accuracy.checked(best.fitted, hybrid.SOLVER_SHARE, lambda o, s: o.solve(s, FIT), coarsen=False)[0]
     if finer.objective.predictor != bench.predictor:
