@@ -26,6 +26,10 @@ OUTCOMES = 24
 """That are imagined for each experiment, each from a rival and noise of its own."""
 DRAWN = 1.0
 """Of each range: the furthest that an imagined truth lies from an estimate, where the data say nothing."""
+PARABOLA = 0.3
+"""The sd of x² from -1 to 1."""
+LEAST_SPAN = 0.1
+"""Of its size, that the data speak for on each side of a variable that hardly changed."""
 
 Widths = Float[np.ndarray, "count parameters"]
 """Scaled, and as a geometric mean over the outcomes."""
@@ -130,7 +134,8 @@ class Likely(Intervals):
 class Allowed(Intervals):
     """The theory's interval, and what the nets could hand to each parameter: m·√(k²−1)·√(G⁻¹).
 
-    The correction m in a new series is the hybrid's, and so an extrapolation.
+    The correction m in a new series is the hybrid's. Beyond the data more may be missing: as much as a
+    parabola that they only just hide.
     """
 
     fit: Any = None
@@ -151,10 +156,30 @@ class Allowed(Intervals):
         return columns.mT @ columns
 
     @once
-    def _present(self) -> np.ndarray:
+    def _fitted(self) -> Trace:
         objective, solution = self.fit.forecast
-        trace = objective.trace(solution, self.fit.context.plan.surveyed_points)
-        return self._products(trace, 1) * self.fit.context.used.sum() / len(trace.scaled)
+        return objective.trace(solution, self.fit.context.plan.surveyed_points)
+
+    @once
+    def _present(self) -> np.ndarray:
+        return self._products(self._fitted, 1) * self.fit.context.used.sum() / len(self._fitted.scaled)
+
+    @once
+    def _hidden(self) -> float:
+        """The mean square of a correction that the data show, or that their noise could hide."""
+        gram, mixed, whole = self._present[0, :-1, :-1], self._present[0, :-1, -1], self._present[0, -1, -1]
+        shown = whole - mixed @ np.linalg.pinv(gram, hermitian=True) @ mixed
+        covariance = self.rivals[0].covariance[: len(gram), : len(gram)]
+        return float(max(shown, np.trace(gram @ covariance)) / self.fit.context.used.sum())
+
+    def _beyond(self, trace: Trace) -> Float[np.ndarray, " points"]:
+        """The square of what may be missing at each point, besides the hybrid's correction."""
+        seen, new = (np.c_[own.points.states, own.points.inputs] for own in (self._fitted, trace))
+        low, high = seen.min(axis=0), seen.max(axis=0)
+        half = np.maximum((high - low) / 2, LEAST_SPAN * np.maximum(-low, high))
+        half = np.where(half > 0, half, np.inf)
+        distance = np.max(np.abs(new - (low + high) / 2) / half, axis=1, initial=0)
+        return self._hidden * (np.maximum(distance**2 - 1, 0) / PARABOLA) ** 2
 
     def lessons(self, experiments: Experiments, seed: int) -> list[Any]:
         objective, solution = self.choices.under(self.fit.forecast, experiments)
@@ -169,7 +194,9 @@ class Allowed(Intervals):
             solution.scaled_in(objective.context, rows.ravel()),
             np.zeros(0),
         )
-        return [*super().lessons(experiments, seed), self._products(trace, len(experiments.time))]
+        products = self._products(trace, count := len(experiments.time))
+        products[:, -1, -1] += self._beyond(trace).reshape(count, -1).sum(axis=1)
+        return [*super().lessons(experiments, seed), products]
 
     def widths(self, lessons: list[Any]) -> Widths:
         products = self._present + lessons[-1]

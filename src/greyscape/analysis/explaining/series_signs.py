@@ -24,8 +24,6 @@ VARIANCES = np.logspace(-2, 10, 49)
 """Those tried, over the mean variance with which one series shows the parameter."""
 LEAST_FOR_A_COVARIATE = 6
 """Series. Among fewer, any column follows the parameter by chance."""
-LEAST_FALL = 1.5
-"""The factor by which the squared error must then promise to fall."""
 STRONGEST = 10.0
 """Of a covariate's coefficient, in spreads of the parameter for each of its own. No more is left to
 explain."""
@@ -72,9 +70,10 @@ def _differ(search: Search, judged: Judged, behind: float) -> Iterator[Amendment
     chosen = list(itertools.takewhile(lambda own: own[1] > np.log(count), ranked))
     if not chosen or sum(gain for _, gain in chosen) < search.cost(len(chosen)) + behind / 2:
         return
-    # Where a net that all series share fits far better, their differences must explain much to be the cause.
+    # Where a net that all series share fits far better, their differences must close half of that gap.
     fall = sum(gain for _, gain in chosen) * search.temperature / len(search.bench.sample.observations.place)
-    if judged.far_off(search.bench.guide) and fall < np.log(LEAST_FALL):
+    guide = search.bench.guide
+    if judged.far_off(guide) and 2 * fall < np.log(judged.trial.fitted.error() / guide.error()):
         return
     names = [parameters[k].name for k, _ in sorted(chosen)]
 
