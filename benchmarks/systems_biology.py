@@ -1,8 +1,8 @@
 """The PEtab collection: python -m benchmarks.systems_biology search|run|reactions NAME... --seeds A B
 
 `search` fits the theory with no nominal values, and gives how far it ends below their likelihood. `run` is a
-whole run of the imported study. `reactions` simulates data in which one reaction saturates, and gives the
-place of that reaction in the screen. It needs GREYSCAPE_DATA.
+whole run of the imported study. `reactions` simulates data in which, on odd seeds, one reaction saturates,
+and gives those that the screen names. It needs GREYSCAPE_DATA.
 """
 
 import argparse
@@ -18,6 +18,11 @@ import numpy as np
 import pandas as pd
 
 import greyscape as gs
+from greyscape.api.fit import context_of
+from greyscape.api.numerics import computing
+from greyscape.fitting.reactions import screened
+from greyscape.fitting.search import fit_at, polish_theory
+from greyscape.report.reactions import culprits
 
 NOISE = 0.02
 """Of each simulated measurement."""
@@ -55,14 +60,22 @@ def _saturating(study, frame, reaction):
     return None
 
 
+@computing()
+def _screened(study, seed):
+    """From the optimum nearest to the nominal values, which spares the search."""
+    context = context_of(study, seed)
+    guesses = {key: own.guess for key, own in study.spec.parameters.items() if own.range}
+    near = fit_at(context, context.space.with_values(np.zeros(len(guesses)), guesses))
+    ranked = screened(polish_theory(context, near).fitted, seed)
+    return ranked, culprits({"missing": {"reactions": ranked}})
+
+
 def reactions(path, seed):
-    rng, study, frame = (
-        np.random.default_rng(seed),
-        gs.Study.read(path),
-        pd.read_csv(path.with_name("data.csv")),
-    )
-    candidates = rng.permutation(study.spec.analysis.reactions).tolist()
-    changed, truth = next((own, found) for own in candidates if (found := _saturating(study, frame, own)))
+    rng, study = np.random.default_rng(seed), gs.Study.read(path)
+    frame, changed, truth = pd.read_csv(path.with_name("data.csv")), None, study
+    if seed % 2:
+        order = rng.permutation(study.spec.analysis.reactions).tolist()
+        changed, truth = next((own, found) for own in order if (found := _saturating(study, frame, own)))
     for name, values in gs.simulate(truth).iloc[:, 2:].items():
         sd = NOISE * (values.abs() + 0.1 * values.abs().mean())
         if (column := study.spec.noise[name]["sd"]) in frame:
@@ -70,9 +83,8 @@ def reactions(path, seed):
         else:
             sd = sd.mean()
         frame[name] = (values + rng.normal(0, sd, len(frame))).where(frame[name].notna())
-    ranked = gs.fit(study.replace(data=frame), seed).core.reactions
-    place = [own["name"] for own in ranked].index(changed)
-    return {"changed": changed, "place": place + 1, "its": ranked[place], "first": ranked[0]}
+    ranked, named = _screened(study.replace(data=frame), seed)
+    return {"changed": changed, "named": named, "first": ranked[0]}
 
 
 if __name__ == "__main__":

@@ -80,7 +80,9 @@ def screened(theory: Fitted, seed: int) -> list[dict[str, Any]]:
         )
     best = np.argsort(-gains)[:REFITTED]
     gains[best] = in_parallel(lambda k: _gain(objective, solution, owner == k, solution.loss), best)
-    chances = special.chdtrc(np.maximum(freedom, 1), np.maximum(gains, 0)) * len(names)
+    # Bartlett's correction: with few measurements, a fitted noise level makes every gain too large.
+    spare = 1 - (len(context.space.owner) + freedom) / len(objective.observations.place)
+    chances = special.chdtrc(np.maximum(freedom, 1), gains.clip(0) * spare.clip(0)) * len(names)
     homes = [net.home for net in model.equations.nets]
     order = sorted(range(len(names)), key=lambda k: (k not in best, freedom[k] - gains[k]))
     return [{"name": homes[k], "gain": float(gains[k]), "p_value": float(min(chances[k], 1))} for k in order]
