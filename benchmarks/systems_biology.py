@@ -84,7 +84,11 @@ def reactions(path, seed):
             sd = sd.mean()
         frame[name] = (values + rng.normal(0, sd, len(frame))).where(frame[name].notna())
     ranked, named = _screened(study.replace(data=frame), seed)
-    return {"changed": changed, "named": named, "first": ranked[0]}
+    return {
+        "changed": changed,
+        "named": named,
+        "untested": [own["name"] for own in ranked if not own["tested"]],
+    }
 
 
 if __name__ == "__main__":

@@ -63,7 +63,9 @@ def test_an_owned_state_remembers_what_the_theory_cannot():
     rng, t = np.random.default_rng(0), np.linspace(0, 8, 40)
 
     def run(start):
-        x = solve_ivp(lambda _, y: [-0.5 * y[0] - y[1], y[0] - 0.4 * y[1]], (0, 8), [start, 0], t_eval=t, rtol=1e-8)
+        x = solve_ivp(
+            lambda _, y: [-0.5 * y[0] - y[1], y[0] - 0.4 * y[1]], (0, 8), [start, 0], t_eval=t, rtol=1e-8
+        )
         return pd.DataFrame({"t": t, "x": rng.normal(x.y[0], 0.005)})
 
     study = gs.Study(

@@ -25,8 +25,12 @@ from greyscape.study.study import Study
 
 RIDGE = 1.0
 """A factor is expected to change by about e for each standard deviation of what it sees."""
-REFITTED, STEPS, REFIT_WORK = 4, 12, 2e6
-"""Reactions that are fitted after the screen, and their steps up to a Jacobian of this size."""
+REFITTED, MOST_REFITTED = 4, 16
+"""Reactions that are fitted after the screen; and in all, before one is blamed."""
+STEPS, REFIT_WORK, TOLERANCE = 20, 2e6, 0.01
+"""Of those fits, up to a Jacobian of this size. The tolerance is fine enough to get them off a plateau."""
+TESTED = 0.1
+"""The degrees of freedom of its net that the data must decide. A reaction that limits nothing has none."""
 MOST_SUSPECTS = 2
 BENDS = 2
 """Units of a reaction's small net for each thing that it sees, beside the straight line."""
@@ -44,11 +48,11 @@ def _gain(objective: Objective, solution: Solution, own: np.ndarray, base: float
     """The fall in −2 log posterior from fitting these heads, and the theory with them."""
     work = objective.layout.rows.size * objective.context.start_count * len(own)
     steps = int(np.clip(STEPS * REFIT_WORK / max(work, 1), 2, STEPS))
-    return base - Marquardt(steps, 0.3, fit_noise=True, fixed={HEADS: ~own})(objective, solution).loss
+    return base - Marquardt(steps, TOLERANCE, fit_noise=True, fixed={HEADS: ~own})(objective, solution).loss
 
 
 def screened(theory: Fitted, seed: int) -> list[dict[str, Any]]:
-    """Each reaction's name, `gain` in −2 log likelihood and `p_value`, the likeliest culprit first."""
+    """Each reaction's `gain` in −2 log likelihood and more, as in the results; the likeliest culprit first."""
     (objective, solution), names = theory, theory.objective.context.spec.analysis.reactions
     context = with_suspects(objective.context, names)
     base, model = (
@@ -78,14 +82,24 @@ def screened(theory: Fitted, seed: int) -> list[dict[str, Any]]:
             left[:, -1] @ heads.dense[:, owner == k] @ inverse @ effects.T @ rest.residual,
             np.trace(inverse @ gram),
         )
-    best = np.argsort(-gains)[:REFITTED]
-    gains[best] = in_parallel(lambda k: _gain(objective, solution, owner == k, solution.loss), best)
     # Bartlett's correction: with few measurements, a fitted noise level makes every gain too large.
     spare = 1 - (len(context.space.owner) + freedom) / len(objective.observations.place)
-    chances = special.chdtrc(np.maximum(freedom, 1), gains.clip(0) * spare.clip(0)) * len(names)
-    homes = [net.home for net in model.equations.nets]
-    order = sorted(range(len(names)), key=lambda k: (k not in best, freedom[k] - gains[k]))
-    return [{"name": homes[k], "gain": float(gains[k]), "p_value": float(min(chances[k], 1))} for k in order]
+    ranked, refitted = np.argsort(-gains), np.zeros(len(names), bool)
+    for some in (ranked[:REFITTED], ranked[REFITTED:MOST_REFITTED]):
+        gains[some] = in_parallel(lambda k: _gain(objective, solution, owner == k, solution.loss), some)
+        chances = special.chdtrc(np.maximum(freedom, 1), gains.clip(0) * spare.clip(0)) * len(names)
+        refitted[some] = True
+        if chances[refitted].min() > thresholds.DETECTED:
+            break
+    return [
+        {
+            "name": model.equations.nets[k].home,
+            "gain": float(gains[k]),
+            "p_value": float(min(chances[k], 1)),
+            "tested": bool(freedom[k] > TESTED or gains[k] > 1),
+        }
+        for k in sorted(range(len(names)), key=lambda k: (not refitted[k], freedom[k] - gains[k]))
+    ]
 
 
 def suspects_of(ranked: list[dict[str, Any]]) -> tuple[str, ...]:

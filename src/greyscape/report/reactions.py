@@ -20,10 +20,15 @@ def finding(results: Results) -> str:
     """Empty if no reaction stands out."""
     if not (names := [f"`{name}`" for name in culprits(results)]):
         return ""
+    unseen = listed(
+        (f"`{own['name']}`" for own in results["missing"]["reactions"] if not own["tested"]), MOST_LISTED
+    )
+    among = "Of the reactions" + " that the data can test" * bool(unseen)
+    blind = f" At the fitted values they say nothing of the law of {unseen}." * bool(unseen)
     if len(names) == 1:
-        return f"Of the reactions, {names[0]} is the one that does not fit."
+        return f"{among}, {names[0]} is the one that does not fit.{blind}"
     others = listed(names[1:], MOST_LISTED)
-    return f"Of the reactions, {names[0]} fits worst, but a change in {others} would do about as well."
+    return f"{among}, {names[0]} fits worst, but a change in {others} would do about as well.{blind}"
 
 
 def rows(results: Results) -> list[list[str]]:
