@@ -20,7 +20,8 @@ def chain(saturation):
         a, _, c, d = rng.normal(solve_ivp(rates, (0, 10), [dose, 0, 0, 0], t_eval=t, rtol=1e-8).y, 0.01)
         runs.append(pd.DataFrame({"t": t, "dose": dose, "A": a, "C": c, "D": d}))
     return gs.Study(
-        equations="dA/dt = -r1\ndB/dt = r1 - r2\ndC/dt = r2 - r3\ndD/dt = r3\nr1 = k1*A\nr2 = k2*B\nr3 = k3*C",
+        equations="dA/dt = -r1\ndB/dt = r1 - r2\ndC/dt = r2 - r3\ndD/dt = r3\n"
+        "r1 = k1*A\nr2 = k2*B\nr3 = k3*C",
         parameters=dict.fromkeys(("k1", "k2", "k3"), (0.01, 10)),
         initial={"A": "dose", "B": 0, "C": 0, "D": 0},
         data=runs,

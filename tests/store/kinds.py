@@ -99,6 +99,8 @@ def study(kind, **changes):
         "population": decay
         | {"equations": "dx/dt = -k*x", "parameters": {"k": {"range": (0.5, 2), "varies": "series"}}},
         "censored": regression | {"noise": {"y": {"family": "student", "below": -1}}},
+        "readout": regression | {"equations": "y = a*x + readout(x^2)"},
+        "reactions": decay | {"equations": "dx/dt = -r\nr = k*x", "analysis": {"reactions": ["r"]}},
         "field": {
             "equations": "du/dt = D*laplacian(u) + net(u)",
             "parameters": {"D": (0.1, 0.9)},
@@ -132,6 +134,7 @@ def new_data(kind):
         "python": cooling,
         "shaken": cooling,
         "population": cooling,
+        "reactions": cooling,
     }.get(kind, line)
     return simulate(seed=1)
 
@@ -147,4 +150,6 @@ KINDS = (
     "shaken",
     "censored",
     "population",
+    "readout",
+    "reactions",
 )

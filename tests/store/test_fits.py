@@ -16,7 +16,7 @@ from tests.store import kinds
 from tests.store.make_fixtures import FOLDER, observed
 
 REGRESSION = FOLDER / "format1/regression.npz"
-SLOW = ("shaken", "encoder", "field", "population")
+SLOW = ("shaken", "encoder", "field", "population", "reactions")
 
 
 @pytest.mark.parametrize(

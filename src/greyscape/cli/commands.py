@@ -212,7 +212,7 @@ def predict(
     else:
         print(tables.csv_text(prediction.table.replace(r"[\x00-\x1f\x7f-\x9f]", " ", regex=True)), end="")
     _warn(prediction.notes)
-    text = terminal.prediction(prediction.using, prediction.errors)
+    text = terminal.prediction(prediction.using, prediction.errors if data else {})
     print(text, file=sys.stdout if out else sys.stderr)
 
 

@@ -52,7 +52,7 @@ def _gain(objective: Objective, solution: Solution, own: np.ndarray, base: float
 
 
 def screened(theory: Fitted, seed: int) -> list[dict[str, Any]]:
-    """Each reaction's `gain` in −2 log likelihood and more, as in the results; the likeliest culprit first."""
+    """Each reaction's `gain` in −2 log likelihood and more, as in the results; the likeliest first."""
     (objective, solution), names = theory, theory.objective.context.spec.analysis.reactions
     context = with_suspects(objective.context, names)
     base, model = (

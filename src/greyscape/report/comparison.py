@@ -31,27 +31,32 @@ def _value(entry: dict[str, Any], *, first: bool) -> str:
 
 def summary(results: dict[str, Any]) -> str:
     studies = results["studies"]
+    places = [f"{k}." for k in range(1, len(studies) + 1)]
+    names = [
+        line for k, own in zip(places, studies, strict=True) for line in wrap(f"{k} {own['study']}", 2, 3)
+    ]
     figures = [["", "log-likelihood", "unknowns", "AIC", "behind", "BIC", "misfits"]]
-    for own in studies:
+    for place, own in zip(places, studies, strict=True):
         numbers = (own[key] for key in ("log_likelihood", "unknowns", "aic", "aic_behind", "bic"))
         cells = [rounding.NONE if value is None else f"{round(value, 1):,}" for value in numbers]
-        figures.append([own["study"], *cells, "yes" if own["misfits"] else "no"])
+        figures.append([place, *cells, "yes" if own["misfits"] else "no"])
     errors = [
         [
-            own["study"],
+            place,
             listed(f"{key} {rounding.plain(value)}" for key, value in own["validation_rmse"].items()),
         ]
-        for own in studies
+        for place, own in zip(places, studies, strict=True)
     ]
     scored = counted(results["validation_measurements"], "held-out measurement")
-    moves = [["", *(own["study"] for own in studies)]]
+    moves = [["", *places]]
     for key, owners in results["shared"].items():
         cells = {name: _value(own, first=not k) for k, (name, own) in enumerate(owners.items())}
         moves.append([key, *(cells.get(own["study"], rounding.NONE) for own in studies)])
     return joined(
         [
             wrap(_lead(studies)),
-            ["Each theory alone, best first", *table_of(figures)],
+            ["Each theory alone, best first", *names],
+            table_of(figures),
             [f"Forecast RMSE on the same {scored}", *table_of(errors)]
             * bool(results["validation_measurements"]),
             ["Shared parameters, and how far they move from the best theory's", *table_of(moves)]

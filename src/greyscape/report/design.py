@@ -9,10 +9,14 @@ from greyscape.study.errors import counted, listed
 
 def _outlook(results: dict[str, Any]) -> list[str]:
     entries, other = results["parameters"], results["also_measure"]
-    settled = [key for key, own in entries.items() if own["settles"]]
+    done = [key for key, own in entries.items() if own["settled_already"]]
+    settled = [key for key, own in entries.items() if own["settles"] and key not in done]
     stuck = [key for key, own in entries.items() if own["out_of_reach"]]
-    later = [key for key in entries if key not in settled + stuck]
-    said = [f"It may settle {listed(settled)}."] * bool(settled)
+    later = [key for key in entries if key not in done + settled + stuck]
+    said = [f"The data already settle {listed(done)}."] * bool(done)
+    said += [f"It may settle {listed(settled)}."] * bool(settled)
+    if wider := [key for key, own in entries.items() if (own["gain"] or 0) < 1]:
+        said.append(f"The range of {listed(wider)} may even widen, since more may be missing out there.")
     said += [f"{listed(later)} will take more experiments, or wider limits."] * bool(later)
     if stuck:
         said.append(f"Within these limits, no experiment on the measured names can settle {listed(stuck)}.")

@@ -20,15 +20,13 @@ def finding(results: Results) -> str:
     """Empty if no reaction stands out."""
     if not (names := [f"`{name}`" for name in culprits(results)]):
         return ""
-    unseen = listed(
-        (f"`{own['name']}`" for own in results["missing"]["reactions"] if not own["tested"]), MOST_LISTED
-    )
-    among = "Of the reactions" + " that the data can test" * bool(unseen)
-    blind = f" At the fitted values they say nothing of the law of {unseen}." * bool(unseen)
-    if len(names) == 1:
-        return f"{among}, {names[0]} is the one that does not fit.{blind}"
-    others = listed(names[1:], MOST_LISTED)
-    return f"{among}, {names[0]} fits worst, but a change in {others} would do about as well.{blind}"
+    unseen = [f"`{own['name']}`" for own in results["missing"]["reactions"] if not own["tested"]]
+    if not names[1:] + unseen:
+        return f"Of the reactions, {names[0]} is the one that does not fit."
+    said = f"Of the reactions, a change in {names[0]} would help most."
+    said += f" One in {listed(names[1:], MOST_LISTED)} would do about as well." * bool(names[1:])
+    blind = f" The fault may also be in {listed(unseen, MOST_LISTED)}, which these data cannot test."
+    return said + blind * bool(unseen)
 
 
 def rows(results: Results) -> list[list[str]]:

@@ -213,6 +213,8 @@ def logged(results: Results) -> str:
 def prediction(using: str, errors: dict[str, dict[str, float | None]]) -> str:
     """`errors` has each kind of error by its title, and then by measured name."""
     lead = f"Predicted with the {wording.MODELS[using]}."
+    if not errors:
+        return lead
     if all(value is None for own in errors.values() for value in own.values()):
         return "\n".join(
             wrap(f"{lead} There is no error to give: nothing was measured, or the model blew up.")

@@ -114,13 +114,14 @@ def designed(
             size * np.sinh(width / gain / 2) if space.log[k] else width / gain / 2
             for gain in (plan.gains[k], plan.best_gains[k])
         )
-        stuck[k] = at_best > entry["tolerance"]
+        stuck[k] = at_best > entry["tolerance"] and entry["verdict"] not in TRUSTED
         found[key] = {
             "now": [low, high],
             "gain": plan.gains[k],
             "gain_at_random": plan.usual_gains[k],
             "half_width": after,
             "tolerance": entry["tolerance"],
+            "settled_already": entry["verdict"] in TRUSTED,
             "settles": after <= entry["tolerance"],
             "out_of_reach": stuck[k],
         }

@@ -101,7 +101,7 @@ def surprises(found: Found) -> list[Surprise]:
         (edit for edit in shares if shares[edit] > EVER_VISIBLE),
         key=lambda edit: (len(set(edit.variables) - {ONE}) > 1, shares[edit]),
     )
-    # Edits with the same share are one formula in two spellings. A sensor's fault hides no better in one place.
+    # Edits with the same share are one formula in two spellings. A sensor's fault does not hide in the data.
     alike = {round(shares[edit], 6): edit for edit in reversed(further) if edit.kind != "sensor"}
     further = [edit for edit in further if edit in alike.values()][:FURTHER_EDITS]
     for edit in further[: SURPRISES * (len(trial.edits) < MOST_EDITS)]:
