@@ -17,6 +17,7 @@ SMALL = {"series": 5, "test_series": 1, "size": 8, "frames": 3}
 SIMULATED = {
     "toy": {},
     "epidemic": {},
+    "shifted_pendulums": {"series": 4, "test_series": 2},
     "damped_pendulum": {},
     "reaction_diffusion": SMALL,
     "damped_wave": SMALL,

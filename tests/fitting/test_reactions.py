@@ -33,7 +33,7 @@ def chain(saturation):
 @pytest.mark.slow
 def test_the_saturating_reaction_is_named_and_mass_is_conserved(tmp_path):
     result = gs.run(chain(0.5), tmp_path)
-    said = "`r2` is the one that does not fit"
+    said = "r2 is the one that does not fit"
     assert said in " ".join(str(result).split()) and "waterfall" in result.figures
     assert "is the one that does not fit" in (tmp_path / "report.html").read_text("utf-8")
     assert result.parameters.estimate.tolist() == pytest.approx([1, 0.6, 0.3], rel=0.08)

@@ -80,7 +80,8 @@ def refined(fitted: Fitted, context: Context, segments: Segments, warmup: Warmup
     ahead, trajectory = attempt(fitted.objective.predictor)
     for solver in _finer(ahead.fitted):
         objective, solution = ahead.fitted
-        finer = own.stabilised(replace(objective, predictor=solver).simulate(solution).predicted, 2)
+        closer = (stricter := replace(objective, predictor=solver)).simulate(solution)
+        finer = own.stabilised(closer.predicted, 2)
         change = np.abs(finer - own.stabilised(trajectory.predicted, 2))
         moved, short = (
             ~(change <= allowed).reshape(*change.shape[:2], -1).all(axis=2) & (objective.layout.segment >= 0)
@@ -90,8 +91,11 @@ def refined(fitted: Fitted, context: Context, segments: Segments, warmup: Warmup
             )
         )
         unsettled = np.isin(np.arange(len(unsettled)), objective.layout.rows[moved])
-        # Digits beyond the noise are worth finer steps, but not another method.
-        if not (moved.any() or (short.any() and solver.method == objective.predictor.method)):
+        if moved.any():
+            ahead, trajectory = attempt(solver)
+        elif short.any() and solver.method == objective.predictor.method:
+            # Digits beyond the noise are worth finer steps, but neither another method nor another warm-up.
+            ahead, trajectory = ahead._replace(fitted=Fitted(stricter, solution)), closer
+        else:
             break
-        ahead, trajectory = attempt(solver)
     return _with_unresolved(ahead, trajectory, unsettled)

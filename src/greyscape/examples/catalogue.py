@@ -13,8 +13,6 @@ _EXAMPLES = {
     "damped_pendulum": ("simulated", "A pendulum whose theory leaves out the damping (simulated)"),
     "toy": ("simulated", "A sine with a missing cosine: three beliefs, three answers (simulated)"),
     "epidemic": ("simulated", "Weekly counts of an outbreak in which people grow careful (simulated)"),
-    "latent_patients": ("populations", "Patients with unknown states, seen through 20 channels (simulated)"),
-    "forced_pendulums": ("populations", "Pendulums that each have their own damping and force (simulated)"),
     "shifted_pendulums": ("populations", "Pendulums whose tests lie outside the fitted range (simulated)"),
     "lynx_hare": ("recorded", "Lotka-Volterra on 21 years of Hudson's Bay pelts"),
     "pendulum": ("recorded", "Gravity from a pendulum under an unknown controller"),

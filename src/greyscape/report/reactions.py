@@ -18,9 +18,9 @@ def culprits(results: Results) -> list[str]:
 
 def finding(results: Results) -> str:
     """Empty if no reaction stands out."""
-    if not (names := [f"`{name}`" for name in culprits(results)]):
+    if not (names := culprits(results)):
         return ""
-    unseen = [f"`{own['name']}`" for own in results["missing"]["reactions"] if not own["tested"]]
+    unseen = [own["name"] for own in results["missing"]["reactions"] if not own["tested"]]
     if not names[1:] + unseen:
         return f"Of the reactions, {names[0]} is the one that does not fit."
     said = f"Of the reactions, a change in {names[0]} would help most."

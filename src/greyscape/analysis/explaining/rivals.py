@@ -24,6 +24,7 @@ from greyscape.analysis.theory_only import FLAT, open_sides
 from greyscape.fitting import accuracy, hybrid, shooting, thresholds
 from greyscape.fitting.explanations import Explanation, Explanations
 from greyscape.fitting.fit import Fit
+from greyscape.fitting.objective import Fitted
 from greyscape.fitting.optimise import Marquardt
 from greyscape.fitting.posterior import Curvature, Posterior
 from greyscape.fitting.unknowns import HEADS
