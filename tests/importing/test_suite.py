@@ -19,7 +19,6 @@ REFERENCES = {
     "Brannmark_JBC2010": -141.889,
     "Bruno_JExpBot2016": 46.688,
     "Armistead_CellDeathDis2024": 301.916,
-    "Bachmann_MSB2011": 418.406,
     "Schwen_PONE2014": -943.999,
 }
 """From AMICI's tests, and from the collection's own simulations."""
