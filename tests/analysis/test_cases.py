@@ -62,11 +62,13 @@ def test_what_is_missing_is_among_the_rivals(name, terms):
     assert any(all(term in says for term in terms) for says in rivals)
 
 
+@pytest.mark.slow
 def test_a_restricted_net_decides_what_the_theory_alone_cannot():
     entry = results("no_spring")["parameters"]["c"]
     assert (entry["estimate"], entry["verdict"]) == (pytest.approx(0.1, rel=0.01), "stable")
 
 
+@pytest.mark.slow
 def test_the_name_that_misfits_stands_out():
     ratios = results("eight_outputs")["missing"]["misfit"]["theory"]
     assert ratios.pop("y8") > 20
@@ -82,12 +84,14 @@ def test_a_useless_theory_is_called_so():
         assert entry["verdict"] in ("not_identifiable", "depends_on_missing")
 
 
+@pytest.mark.slow
 def test_a_value_within_its_tolerance_of_zero_is_negligible():
     offset, slope = results("load_cell")["parameters"].values()
     assert (offset["negligible"], slope["negligible"]) == (True, False)
     assert "You can use it" not in offset["next_step"]
 
 
+@pytest.mark.slow
 def test_a_shared_net_is_not_said_to_break_a_sum():
     assert not any("conserves" in warning for warning in results("seir_shared")["warnings"])
 

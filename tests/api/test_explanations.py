@@ -88,7 +88,9 @@ def test_a_written_study_has_its_explanations_likelihood_and_estimates(ran, case
             assert estimate == pytest.approx(own["estimate"], abs=np.ptp(own["interval"]) / 5), name
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(own, marks=[pytest.mark.slow] * (own in ("sensor", "time"))) for own in CASES]
+)
 def test_a_saved_explanation_predicts_new_data_to_within_the_noise(ran, case, monkeypatch):
     fit, new = gs.load(ran(case)[1] / "out"), CASES[case][1](5)
     monkeypatch.setattr(diagnosis, "explain", None)  # The saved fit needs no search.
