@@ -1,16 +1,14 @@
 """Comparing theories of the same data."""
 
-import copy
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
 from greyscape.analysis.comparing import compared
 from greyscape.api.fit import Pathlike, Progress, as_study, context_of
 from greyscape.api.numerics import computing
+from greyscape.api.plain import PlainValues
 from greyscape.fitting.monitor import Reporter
 from greyscape.fitting.stages import Job
 from greyscape.report import comparison
@@ -19,16 +17,8 @@ from greyscape.study.study import Study
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(PlainValues):
     """It prints itself."""
-
-    _results: dict[str, Any]
-
-    def to_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(self._results)
-
-    def to_json(self) -> str:
-        return json.dumps(self._results, indent=2, allow_nan=False) + "\n"
 
     @property
     def table(self) -> pd.DataFrame:

@@ -1,7 +1,5 @@
 """A planned experiment, as a table to fill in."""
 
-import copy
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from greyscape.analysis.designing.choices import Experiments, dose_names
+from greyscape.api.plain import PlainValues
 from greyscape.fitting.context import Context
 from greyscape.report import design, tables
 from greyscape.store import ownership
@@ -83,22 +82,15 @@ def table_of(study: Study, context: Context, experiments: Experiments) -> pd.Dat
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Design:
+class Design(PlainValues):
     """It prints what it expects to gain."""
 
-    _results: dict[str, Any]
     _table: pd.DataFrame
 
     @property
     def table(self) -> pd.DataFrame:
         """The rows to measure. The measurements are empty, but for a varied start."""
         return self._table.copy()
-
-    def to_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(self._results)
-
-    def to_json(self) -> str:
-        return json.dumps(self._results, indent=2, allow_nan=False) + "\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As CSV. It replaces an earlier plan only while nothing has been filled in."""

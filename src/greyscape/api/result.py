@@ -1,7 +1,5 @@
 """What a fit says of each parameter, with the log of what was explored and confirmed."""
 
-import copy
-import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +19,7 @@ from greyscape.analysis.regularizers import edge_warnings, plain, regularizer_fi
 from greyscape.api.design import Design, table_of
 from greyscape.api.fit import Fit, Progress
 from greyscape.api.numerics import computing
+from greyscape.api.plain import PlainValues
 from greyscape.data.load import load
 from greyscape.fitting.fit import Unfinished
 from greyscape.fitting.monitor import Reporter
@@ -38,19 +37,11 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(PlainValues):
     """It prints itself. `explore` and `confirm` return a new one, with one more entry in its log."""
 
     fit: Fit
-    _results: dict[str, Any]
     _gallery: Gallery
-
-    def to_dict(self) -> dict[str, Any]:
-        """The contents of results.json."""
-        return copy.deepcopy(self._results)
-
-    def to_json(self) -> str:
-        return json.dumps(self._results, indent=2, allow_nan=False) + "\n"
 
     @property
     def parameters(self) -> pd.DataFrame:
@@ -109,7 +100,7 @@ class Result:
         logged = {"command": "explore", "name": name, "formula": formula, "on": entry.get("on")}
         results["explored"].append(logged | {"parameters": estimates})
         results["warnings"] = list(dict.fromkeys([*results["warnings"], *edge_warnings(core, tree)]))
-        return Result(self.fit, results, gallery)
+        return Result(results, self.fit, gallery)
 
     def _to_confirm(self, regularizer: str | None, using: str | None) -> tuple[Belief, str, str]:
         """The belief, and its name and formula for the log."""
@@ -158,7 +149,7 @@ class Result:
             "rows_seen": results["data"].get("sealed_rows_seen", 0),
         }
         results["explored"].append(logged | plain(found))
-        return Result(self.fit, with_confirmations(results), self._gallery)
+        return Result(with_confirmations(results), self.fit, self._gallery)
 
     @computing()
     def design(
@@ -202,4 +193,4 @@ def analyse(fit: Fit, *, progress: Progress | None = None) -> Result:
     roles = fit.core.context.system.roles
     results["equations"] = as_fitted(fit.core.context.system, nets=bool(fit.adapt))
     results["names"] = [{"name": name, "role": role, "column": column} for name, role, column in roles]
-    return Result(fit, with_confirmations(results), Gallery(fit.core))
+    return Result(with_confirmations(results), fit, Gallery(fit.core))

@@ -72,7 +72,7 @@ def run(
         results, records = inherit(results, fitted.core.context.data, sealed, Folder(out))
         earlier = written_studies.replaceable(out / folder.EXPLANATIONS, study)
         studies = _studies(fitted, results, out, earlier)
-        result = Result(fitted, results, Gallery(fitted.core))
+        result = Result(results, fitted, Gallery(fitted.core))
         # The ledger moves first, so that no kill leaves results whose rows it does not know.
         files: dict[Path, Content] = {
             out / folder.LEDGER: lambda file: ledger.write(file, records),
@@ -107,7 +107,7 @@ def load_result(out: Pathlike, study: Study | None = None) -> Result:
         drawn = exhibits_in((Path(out) / folder.REPORT).read_text("utf-8", "replace"), results)
     except OSError:
         drawn = {}
-    return Result(fitted, with_confirmations(results), Gallery(fitted.core, drawn))
+    return Result(with_confirmations(results), fitted, Gallery(fitted.core, drawn))
 
 
 def update(result: Result, out: Path) -> None:

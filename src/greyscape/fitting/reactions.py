@@ -3,6 +3,7 @@
 One program has a net on every reaction. Its Jacobian ranks them all, and the best few are then fitted.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -102,9 +103,10 @@ def screened(theory: Fitted, seed: int) -> list[dict[str, Any]]:
     ]
 
 
+def contenders(ranked: Sequence[dict[str, Any]]) -> list[str]:
+    """The first, and the others that are within the rivals' margin of it."""
+    return [own["name"] for own in ranked if own["gain"] >= ranked[0]["gain"] - thresholds.RIVALS]
+
+
 def suspects_of(ranked: list[dict[str, Any]]) -> tuple[str, ...]:
-    """The first, and another that is within the rivals' margin of it."""
-    near = (
-        own["name"] for own in ranked[:MOST_SUSPECTS] if own["gain"] >= ranked[0]["gain"] - thresholds.RIVALS
-    )
-    return tuple(near)
+    return tuple(contenders(ranked[:MOST_SUSPECTS]))

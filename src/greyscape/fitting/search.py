@@ -364,9 +364,8 @@ def _fit(
     scheduler: str | None,
 ) -> Theory:
     plan, space, seed, scanned = context.plan, context.space, int(rng.integers(2**32)), locators(context)
-    scanned = [
-        own for own in scanned if not context.system.parameters[own.parameter].varies
-    ]  # Their groups are.
+    # A parameter that varies is scanned in each of its groups instead.
+    scanned = [own for own in scanned if not context.system.parameters[own.parameter].varies]
     solver = accuracy.first_solver(context)
     objective = whole = _sampled(context, part_of, solver, plan.search_sample, seed)
     if sampled := objective.segments.lengths.sum() < context.segments(context.used).lengths.sum():

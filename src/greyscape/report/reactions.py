@@ -1,6 +1,7 @@
 """What the screen of a study's reactions found, in words."""
 
 from greyscape.fitting import thresholds
+from greyscape.fitting.reactions import contenders
 from greyscape.report import rounding
 from greyscape.report.wording import Results
 from greyscape.study.errors import listed
@@ -13,7 +14,7 @@ def culprits(results: Results) -> list[str]:
     ranked = results["missing"].get("reactions", ())
     if not ranked or ranked[0]["p_value"] > thresholds.DETECTED:
         return []
-    return [own["name"] for own in ranked if own["gain"] >= ranked[0]["gain"] - thresholds.RIVALS]
+    return contenders(ranked)
 
 
 def finding(results: Results) -> str:
